@@ -1,0 +1,3 @@
+module github.com/gpuhook/gpuhook
+
+go 1.26.0
