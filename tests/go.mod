@@ -1,0 +1,5 @@
+module github.com/gpuhook/gpuhook/tests
+
+go 1.26.0
+
+replace github.com/gpuhook/gpuhook => ../
