@@ -1,0 +1,35 @@
+// Package cli is the gpuhook command line, one file per command.
+//
+// A command does its work in RunE and returns its error, which Run prints
+// once. It writes through cmd.OutOrStdout and cmd.ErrOrStderr.
+package cli
+
+import (
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuhook/gpuhook/cmd/internal/version"
+)
+
+// Run runs the command line in argv, which starts with the program's name,
+// and returns the exit status: 0, 1 for a failure or 2 for bad usage.
+func Run(argv []string, stdout, stderr io.Writer) int {
+	return execute(rootCommand(), argv[1:], stdout, stderr)
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "gpuhook",
+		Short: "Set up and inspect a host for NVIDIA GPU containers",
+		Long: `gpuhook gives OCI containers a working NVIDIA GPU environment. This command
+registers it with container engines and shows what containers will get.`,
+		Example: `  sudo gpuhook configure docker
+  gpuhook help configure`,
+		Version: version.Version,
+	}
+	root.AddCommand(
+	// One command a line.
+	)
+	return root
+}
