@@ -1,0 +1,138 @@
+// Package child runs a program that prints JSON values, and that may crash or
+// get stuck in the kernel where no signal reaches it.
+package child
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"syscall"
+	"time"
+)
+
+const (
+	maxOutput = 16 << 20
+	// grace bounds each wait for a process that should be ending.
+	grace = 250 * time.Millisecond
+)
+
+// Process is a running program. Stop must be called.
+type Process struct {
+	process        *os.Process
+	stdout, stderr *os.File
+	values         *json.Decoder
+	complaint      chan string
+	exited         chan struct{}
+	state          *os.ProcessState // Set before exited is closed.
+}
+
+// Start runs argv in "/" with a fixed environment. It is killed if we die.
+func Start(argv ...string) (*Process, error) {
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return nil, err
+	}
+	defer null.Close()
+	// Pipes of its own: a stuck child that held ours would hold up the runtime.
+	outR, outW, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer outW.Close()
+	errR, errW, err := os.Pipe()
+	if err != nil {
+		outR.Close()
+		return nil, err
+	}
+	defer errW.Close()
+
+	p := &Process{
+		stdout: outR, stderr: errR, values: json.NewDecoder(io.LimitReader(outR, maxOutput)),
+		complaint: make(chan string, 1), exited: make(chan struct{}),
+	}
+	started := make(chan error)
+	go p.run(argv, []*os.File{null, outW, errW}, started)
+	if err := <-started; err != nil {
+		outR.Close()
+		errR.Close()
+		return nil, err
+	}
+	go p.drainStderr()
+	return p, nil
+}
+
+func (p *Process) run(argv []string, files []*os.File, started chan<- error) {
+	// Pdeathsig fires when the forking thread ends, so hold on to that thread.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var err error
+	p.process, err = os.StartProcess(argv[0], argv, &os.ProcAttr{
+		Dir:   "/",
+		Env:   []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL=C"},
+		Files: files,
+		Sys:   &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
+	})
+	started <- err
+	if err == nil {
+		p.state, _ = p.process.Wait() // A nil state prints, and is only printed.
+		close(p.exited)
+	}
+}
+
+// drainStderr keeps the first line, which names the signal or missing symbol.
+func (p *Process) drainStderr() {
+	head, _ := io.ReadAll(io.LimitReader(p.stderr, 512))
+	line, _, _ := bytes.Cut(bytes.TrimSpace(head), []byte("\n"))
+	p.complaint <- string(line)
+	_, _ = io.Copy(io.Discard, p.stderr)
+}
+
+// Next decodes the next value. The error is os.ErrDeadlineExceeded if none came
+// in time, and else says how the program ended.
+func (p *Process) Next(v any, deadline time.Time) error {
+	if err := p.stdout.SetReadDeadline(deadline); err != nil {
+		return err
+	}
+	err := p.values.Decode(v)
+	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		return err
+	}
+	if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("read its output: %w", err)
+	}
+	if !p.wait() {
+		return errors.New("it closed its output")
+	}
+	select {
+	case line := <-p.complaint:
+		if line != "" {
+			return fmt.Errorf("%v: %s", p.state, line)
+		}
+	case <-time.After(grace):
+	}
+	return fmt.Errorf("%v, with no answer", p.state)
+}
+
+func (p *Process) wait() bool {
+	select {
+	case <-p.exited:
+		return true
+	case <-time.After(grace):
+		return false
+	}
+}
+
+// Stop ends the program; one that has said all it had to gets a moment to exit
+// by itself. A program that survives SIGKILL is left behind.
+func (p *Process) Stop(finished bool) {
+	if !finished || !p.wait() {
+		_ = p.process.Kill() // It may have exited.
+		p.wait()
+	}
+	p.stdout.Close()
+	p.stderr.Close()
+}
