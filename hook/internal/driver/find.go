@@ -1,0 +1,258 @@
+package driver
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// The roots that are tried after "/" when none is set.
+const (
+	containerRoot = "/run/nvidia/driver"
+	gkeRoot       = "/home/kubernetes/bin/nvidia"
+)
+
+// Find returns the driver that matches the running kernel module. With
+// LoadModules, it loads the module of a driver that is installed and not running.
+func (h Host) Find() (*Driver, error) {
+	for _, entry := range h.Extra {
+		if err := entry.Validate(); err != nil {
+			return nil, fmt.Errorf("[[driver.extra]]: %w", err)
+		}
+	}
+	version, err := h.moduleVersion()
+	if err != nil {
+		return nil, err
+	}
+	d, err := h.recallOrSearch(version)
+	var idle *notLoadedError
+	if !errors.As(err, &idle) || !h.mayChange() {
+		return d, err
+	}
+	if err := h.modprobe(idle.root, "nvidia"); err != nil {
+		return nil, fmt.Errorf("%w (%w)", idle, err)
+	}
+	if version, err = h.moduleVersion(); err != nil {
+		return nil, err
+	}
+	return h.recallOrSearch(version)
+}
+
+func (h Host) recallOrSearch(version string) (*Driver, error) {
+	_, err := os.Stat(path.Join(h.devRoot(""), dxgNode))
+	hasDXG := err == nil
+	key := h.memoKey(version, hasDXG)
+	if d := h.recall(key); d != nil {
+		return d, nil
+	}
+	w := newWatch()
+	d, err := h.search(w, version, hasDXG)
+	if err != nil {
+		return nil, err
+	}
+	h.remember(key, d, w)
+	return d, nil
+}
+
+// notLoadedError is a driver on disk whose module is not running.
+type notLoadedError struct{ root, versions string }
+
+func (e *notLoadedError) Error() string {
+	return fmt.Sprintf("%v: version %s is installed, but the kernel module is not loaded; run \"sudo modprobe nvidia\"", ErrAbsent, e.versions)
+}
+
+func (e *notLoadedError) Unwrap() error { return ErrAbsent }
+
+// A search gathers one driver's files from one root.
+type search struct {
+	tree
+	system tree
+	d      *Driver
+	// dirs are the library folders in order of preference, and candidates
+	// the libraries in them that may be the driver's, by stem.
+	dirs       []string
+	candidates map[string][]candidate
+	// needs has the DT_NEEDED names of d.Files, by index.
+	needs map[int][]string
+}
+
+func (h Host) search(w *watch, version string, hasDXG bool) (*Driver, error) {
+	system := tree{h.onSystem(), w}
+	roots, err := h.roots(system)
+	if err != nil {
+		return nil, err
+	}
+	var others []*search
+	for _, root := range roots {
+		s := &search{
+			tree: tree{root, w}, system: system, needs: map[int][]string{},
+			d: &Driver{Platform: Linux, Version: version, Root: root, host: h},
+		}
+		switch {
+		case hasDXG && s.file(dxcoreLibrary) != "":
+			err = s.findWSL()
+		case s.isTegra():
+			err = s.findTegra()
+		default:
+			s.scan(s.libraryDirs())
+			if !slices.Contains(s.versions(), version) {
+				others = append(others, s)
+				continue
+			}
+			err = s.findLinux()
+		}
+		if err != nil {
+			return nil, err
+		}
+		return s.d, nil
+	}
+	return nil, noMatch(others, version)
+}
+
+// noMatch explains why none of the roots has the running driver.
+func noMatch(searches []*search, version string) error {
+	var roots []string
+	for _, s := range searches {
+		roots = append(roots, s.root)
+		versions := strings.Join(s.versions(), " and ")
+		switch {
+		case versions == "":
+		case version == "":
+			return &notLoadedError{s.root, versions}
+		default:
+			return fmt.Errorf("%w: the running kernel module is %s, but the libraries under %s are %s; "+
+				"reboot or reload the nvidia modules to finish the upgrade, or install the libraries of %s",
+				ErrMismatch, version, s.root, versions, version)
+		}
+	}
+	return fmt.Errorf("%w: no libnvidia-ml library under %s; install the driver, or set [driver] root or library-dirs",
+		ErrAbsent, strings.Join(roots, " or "))
+}
+
+// roots returns the host folders that may hold the driver.
+func (h Host) roots(system tree) ([]string, error) {
+	if h.Root != "" {
+		root := system.folder(h.Root)
+		if root == "" {
+			return nil, fmt.Errorf("%w: [driver] root %s is not a folder", ErrAbsent, h.Root)
+		}
+		return []string{root}, nil
+	}
+	roots := []string{system.root}
+	for _, name := range []string{containerRoot, gkeRoot} {
+		if root := system.folder(name); root != "" && !slices.Contains(roots, root) && system.adminOnly(name) {
+			roots = append(roots, root)
+		}
+	}
+	return roots, nil
+}
+
+// adminOnly tells whether only the owner of "/" can change what name leads to.
+// Root runs the NVML library that it finds, so a folder that nobody configured
+// must not be one that a user called "kubernetes" could fill. The owner is not
+// compared with 0, as a user namespace shows it as another number.
+func (t tree) adminOnly(name string) bool {
+	top, err := t.w.Lstat(t.root)
+	if err != nil {
+		return false
+	}
+	for ; name != "/"; name = path.Dir(name) {
+		for dir := t.folder(name); dir != t.root; dir = path.Dir(dir) {
+			info, err := t.w.Lstat(dir)
+			if err != nil {
+				return false
+			}
+			t.w.note(dir, info)
+			if owner(info) != owner(top) || info.Mode()&0o022 != 0 {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func owner(info fs.FileInfo) uint32 { return info.Sys().(*syscall.Stat_t).Uid }
+
+func (s *search) findLinux() error {
+	if err := s.findNVML(); err != nil {
+		return err
+	}
+	s.addCatalogue()
+	s.addFirmware()
+	s.addXorg()
+	s.reportLeftovers()
+	return nil
+}
+
+// findNVML settles the driver's architecture too.
+func (s *search) findNVML() error {
+	name := "libnvidia-ml.so." + s.d.Version
+	if s.d.Platform == WSL {
+		name = "libnvidia-ml.so.1"
+	}
+	cause := errors.New("not among the driver's libraries under " + s.root)
+	for _, c := range s.lookup("libnvidia-ml") {
+		o, err := readObject(c.source)
+		if err != nil {
+			cause = err
+		} else if !o.is32 {
+			s.d.NVML, s.d.Machine = c.source, o.machine
+			return nil
+		}
+	}
+	return fmt.Errorf("find %s: %w; reinstall the driver's package with NVML (libnvidia-ml1 on Debian), or set [driver] library-dirs", name, cause)
+}
+
+// add records a file and returns its index. A file that is there already
+// gains the capabilities.
+func (s *search) add(f File) int {
+	for i := range s.d.Files {
+		old := &s.d.Files[i]
+		if f.Name != "" && old.Name == f.Name && old.Kind == f.Kind && old.Is32 == f.Is32 || f.Name == "" && old.Path == f.Path {
+			old.Capabilities = union(old.Capabilities, f.Capabilities)
+			return i
+		}
+	}
+	s.d.Files = append(s.d.Files, f)
+	return len(s.d.Files) - 1
+}
+
+func (s *search) skip(name, reason string, warn bool, capabilities ...string) {
+	for i := range s.d.Skipped {
+		if old := &s.d.Skipped[i]; old.Name == name {
+			old.Capabilities = union(old.Capabilities, capabilities)
+			return
+		}
+	}
+	s.d.Skipped = append(s.d.Skipped, Skip{Name: name, Reason: reason, Capabilities: capabilities, Warn: warn})
+}
+
+func union(a, b []string) []string {
+	all := slices.Concat(a, b)
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// onSystem returns a path of the running system, whatever the driver's root.
+func (h Host) onSystem(parts ...string) string {
+	return filepath.Join("/", h.system, filepath.Join(parts...))
+}
+
+// devRoot returns the folder that holds dev/ for a driver found under root.
+func (h Host) devRoot(root string) string {
+	if h.DevRoot != "" {
+		return h.onSystem(h.DevRoot)
+	}
+	if root != "" && root != h.onSystem() {
+		if _, err := os.Lstat(path.Join(root, controlNode)); err == nil {
+			return root
+		}
+	}
+	return h.onSystem()
+}

@@ -1,0 +1,81 @@
+package driver
+
+import (
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+const (
+	memoName = "driver"
+	// memoFormat changes with record, and with the rules of the search.
+	memoFormat = 1
+)
+
+// A record is a Driver as the memo keeps it.
+type record struct {
+	Driver  *Driver
+	Devices []listedDevice
+	// Watched has one path a line, and Stamps the sum of their stamps.
+	Watched string
+	Stamps  uint64
+}
+
+// memoKey holds all that a search depends on, apart from the files.
+func (h Host) memoKey(version string, hasDXG bool) string {
+	sum := fnv.New64a()
+	list := func(names ...string) { sum.Write([]byte(strings.Join(names, "\x00") + "\x01")) }
+	list(h.system, h.Root, strconv.FormatBool(hasDXG))
+	list(h.LibraryDirs...)
+	for _, rows := range [][]Entry{catalogue(), h.Extra} {
+		for _, row := range rows {
+			list(row.Capability)
+			list(row.Libraries...)
+			list(row.Programs...)
+			list(row.Files...)
+		}
+		list()
+	}
+	return fmt.Sprintf("%d %s %x", memoFormat, version, sum.Sum64())
+}
+
+// recall returns the remembered driver if no watched path has changed.
+func (h Host) recall(key string) *Driver {
+	var r record
+	if !h.Memo.Load(memoName, key, &r) || r.Driver == nil {
+		return nil
+	}
+	var sum uint64
+	var st syscall.Stat_t
+	for name := range strings.SplitSeq(r.Watched, "\n") {
+		sum *= stampFactor
+		if syscall.Lstat(name, &st) == nil {
+			sum += stamp(name, &st)
+		}
+	}
+	if sum != r.Stamps {
+		return nil
+	}
+	r.Driver.host, r.Driver.devices = h, r.Devices
+	return r.Driver
+}
+
+// stampFactor makes the sum of stamps depend on their order.
+const stampFactor = 1099511628211
+
+func (h Host) remember(key string, d *Driver, w *watch) {
+	// A second change within one tick of the file clock would go unseen.
+	if w.began.Before(w.settled) {
+		return
+	}
+	names := slices.Sorted(maps.Keys(w.stamps))
+	r := record{Driver: d, Devices: d.devices, Watched: strings.Join(names, "\n")}
+	for _, name := range names {
+		r.Stamps = r.Stamps*stampFactor + w.stamps[name]
+	}
+	_ = h.Memo.Store(memoName, key, r) // Without it the next call only searches again.
+}

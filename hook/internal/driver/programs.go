@@ -1,0 +1,80 @@
+package driver
+
+import (
+	"path"
+	"strings"
+)
+
+const nixStore = "/nix/store/"
+
+// programDirs puts the folders that go with the chosen libraries first, since
+// /usr/bin may hold a wrapper, or the program of another driver version.
+func (s *search) programDirs() []string {
+	libs := s.inside(path.Dir(s.d.NVML))
+	var dirs []string
+	switch {
+	case s.d.Platform == WSL:
+		return s.dirs
+	case path.Base(path.Dir(libs)) == "nvidia":
+		// Debian: /usr/lib/TRIPLET/nvidia/current goes with /usr/lib/nvidia/current.
+		dirs = append(dirs, "/usr/lib/nvidia/"+path.Base(libs))
+	}
+	return append(dirs, path.Join(libs, "bin"), path.Join(libs, "../bin"),
+		"/usr/bin", "/usr/sbin", "/bin", "/sbin", "/usr/local/bin", "/usr/local/sbin",
+		"/opt/bin", "/run/current-system/sw/bin")
+}
+
+// addProgram tells whether it found the program. A script is taken only on an
+// administrator's word: a distribution's wrapper names paths of the host.
+func (s *search) addProgram(name, capability string, extra bool) bool {
+	dirs, reason := []string{path.Dir(name)}, "in the catalogue"
+	if !path.IsAbs(name) {
+		dirs = s.programDirs()
+	}
+	if extra {
+		reason = "in [[driver.extra]]"
+	}
+	name = path.Base(name)
+	var unusable error
+	for _, dir := range dirs {
+		// One stamp for the folder then stands for all the names it lacks.
+		if resolved, info := s.host(dir); info == nil || !s.w.entries(resolved) {
+			continue
+		}
+		source := s.file(path.Join(dir, name))
+		if source == "" {
+			continue
+		}
+		o, err := readObject(source)
+		if err != nil && !extra {
+			unusable = err
+			continue
+		}
+		capabilities := []string{capability}
+		s.needs[s.add(File{Kind: Program, Source: source, Name: name, Capabilities: capabilities, Reason: reason})] = o.needed
+		s.addStorePaths(name, o, capabilities)
+		return true
+	}
+	if unusable != nil {
+		s.skip(name, "a wrapper script or a damaged file: "+unusable.Error(), true, capability)
+	}
+	return false
+}
+
+// addStorePaths adds the Nix packages that a program can't start without: Nix
+// links it to a loader in the store, which ignores the image's loader cache.
+func (s *search) addStorePaths(program string, o object, capabilities []string) {
+	if !strings.HasPrefix(o.interpreter, nixStore) {
+		return
+	}
+	for _, name := range append([]string{o.interpreter}, o.runpath...) {
+		rest, ok := strings.CutPrefix(path.Clean(name), nixStore)
+		if !ok {
+			continue
+		}
+		pkg, _, _ := strings.Cut(rest, "/")
+		if source := s.folder(nixStore + pkg); source != "" {
+			s.add(File{Kind: Folder, Source: source, Path: nixStore + pkg, Capabilities: capabilities, Reason: "needed by " + program})
+		}
+	}
+}
