@@ -7,7 +7,20 @@ LDFLAGS := -s -w -X github.com/gpuhook/gpuhook/cmd/internal/version.Version=$(VE
 
 PROGRAMS := $(filter-out internal,$(notdir $(wildcard cmd/*)))
 
-.PHONY: build help $(PROGRAMS:%=bin/%)
+# $(call packages,yes) lists the packages that need cgo, $(call packages,no) the others.
+packages = $(shell CGO_ENABLED=1 go list -f '{{$$c := "no"}}{{range .Deps}}{{if eq . \
+	"github.com/NVIDIA/go-nvml/pkg/nvml"}}{{$$c = "yes"}}{{end}}{{end}}{{if eq $$c "$(1)"}}{{.Dir}}{{end}}' ./...)
+
+export GPUHOOK_TEST_CACHE ?= $(CURDIR)/.cache
+
+# Go compiles as the user; only the programs that it then runs get root.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo --preserve-env env "PATH=$(PATH)"')
+
+# For e2e: the suites under tests/, and flags for go test.
+SUITES ?= ./...
+TESTFLAGS ?=
+
+.PHONY: build unit e2e test lint assets demo help root $(PROGRAMS:%=bin/%)
 
 build: $(PROGRAMS:%=bin/%) ## Build the four programs into bin/
 
@@ -15,5 +28,34 @@ bin/gpuhook-nvml: CGO_ENABLED := 1
 $(PROGRAMS:%=bin/%): bin/%:
 	go build -ldflags '$(LDFLAGS)' -o $@ ./cmd/$*
 
+test: unit assets e2e ## Run all tests, fetching what they need (root)
+
+unit: ## Run the unit tests (quick, no root)
+	@go test $(call packages,no)
+	@$(if $(call packages,yes),CGO_ENABLED=1 go test $(call packages,yes))
+
+# Go's test cache knows nothing of bin/, hence -count=1.
+e2e: root build ## Run the suites under tests/; narrow with SUITES= and TESTFLAGS= (root)
+	go -C tests test $(AS_ROOT) -count=1 $(TESTFLAGS) $(SUITES)
+
+assets: root ## Fetch what the tests need into the cache (root)
+	go -C tests run $(AS_ROOT) ./assets/fetch
+
+demo: root build ## Run one container without and with gpuhook (root)
+	@go -C tests run $(AS_ROOT) ./demo
+
+# golangci-lint runs go vet's checks too, as its govet linter.
+lint: ## Run golangci-lint on both modules, and shellcheck
+	@set -e; linters=$$(go -C tests run ./assets/fetch -linters); PATH=$$linters:$$PATH; \
+	golangci-lint run $(call packages,no); \
+	$(if $(call packages,yes),CGO_ENABLED=1 golangci-lint run $(call packages,yes);) \
+	(cd tests && golangci-lint run ./...); \
+	git grep --untracked -lE '^#!.*[/ ](ba)?sh$$' -- ':!*.go' ':!*.md' | xargs -r shellcheck
+
+root:
+	@mkdir -p '$(GPUHOOK_TEST_CACHE)'
+	@[ "$$(id -u)" = 0 ] || sudo true || \
+		{ echo 'This target starts containers and needs root: run it as root, or set up sudo.' >&2; exit 1; }
+
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

@@ -3,3 +3,5 @@ module github.com/gpuhook/gpuhook/tests
 go 1.26.0
 
 replace github.com/gpuhook/gpuhook => ../
+
+require golang.org/x/sys v0.50.0

@@ -1,0 +1,128 @@
+package assets
+
+// ForTests is what "make assets" fetches ahead of the tests. An asset that is
+// left out is still fetched when a test first asks for it.
+var ForTests = []*Asset{
+	Runc, RuncCurrent, Crun, CrunOld,
+	Driver, NVTX, CUDACompat,
+	DevImage, GlibcImage, BusyboxImage, ARM64Image,
+}
+
+// Linters holds bin/golangci-lint and bin/shellcheck.
+var Linters = &Asset{Name: "linters", Conda: []string{"golangci-lint=2.12.2", "shellcheck=0.10.0"}}
+
+// The runtimes are layers of the simulated host. Each lies alone in
+// /usr/libexec/runtimes/NAME, so that PATH can select it, and is linked as /usr/bin/NAME.
+var (
+	// Runc is Debian 12's runc 1.1.
+	Runc = &Asset{
+		Name: "runc", Debs: []string{"runc", "libseccomp2"},
+		Finish: Script(placeRuntime + `rm usr/bin/runc; place usr/sbin/runc runc; ln -s ../bin/runc usr/sbin/runc`),
+	}
+
+	// RuncCurrent is runc 1.4.
+	RuncCurrent = &Asset{
+		Name: "runc-1.4", Conda: []string{"runc=1.4.1", "libseccomp=2.6.0"},
+		Finish: Script(placeRuntime+`lib=usr/lib/runc-1.4; mkdir -p $lib; mv lib/libseccomp.so.* $lib
+			"$1"/usr/bin/patchelf --force-rpath --set-rpath /$lib bin/runc
+			place bin/runc runc-1.4`, patchelf),
+	}
+
+	// Crun is Debian 13's crun 1.21, which enforces device rules on cgroup v2 as
+	// well. It needs that release's C library, and gets a private copy.
+	Crun = &Asset{
+		Name: "crun", Suite: "trixie",
+		Debs: []string{"crun", "libc6", "libcap2", "libseccomp2", "libsystemd0", "libyajl2"},
+		Finish: Script(placeRuntime+`lib=usr/lib/crun; mv usr/lib/x86_64-linux-gnu private; mv usr/bin/crun .
+			rm -r etc usr; mkdir -p usr/lib; mv private $lib
+			"$1"/usr/bin/patchelf --set-interpreter /$lib/ld-linux-x86-64.so.2 --force-rpath --set-rpath /$lib crun
+			place crun crun`, patchelf),
+	}
+
+	// CrunOld is Debian 12's crun 1.8. On cgroup v2 it needs CAP_SYS_RESOURCE.
+	CrunOld = &Asset{
+		Name: "crun-1.8", Debs: []string{"crun", "libyajl2"},
+		Finish: Script(placeRuntime + `place usr/bin/crun crun-1.8`),
+	}
+
+	patchelf = &Asset{Name: "patchelf", Debs: []string{"patchelf"}}
+)
+
+const placeRuntime = `place() {
+	mkdir -p usr/bin usr/libexec/runtimes/$2; mv $1 usr/libexec/runtimes/$2/
+	ln -s ../libexec/runtimes/$2/${1##*/} usr/bin/$2
+}
+`
+
+// NVIDIA's own files. None of them may be committed.
+var (
+	// Driver is Debian's NVIDIA 535 driver without its kernel module, as a layer of the simulated host.
+	Driver = &Asset{
+		Name: "driver",
+		Debs: []string{
+			"nvidia-alternative", "glx-alternative-nvidia", "firmware-nvidia-gsp",
+			// utility and compute
+			"libnvidia-ml1", "libnvidia-cfg1", "nvidia-smi", "nvidia-driver-bin", "nvidia-persistenced", "nvidia-cuda-mps",
+			"libcuda1", "libcudadebugger1", "libnvidia-ptxjitcompiler1", "libnvidia-nvvm4", "libnvidia-allocator1",
+			"libnvidia-pkcs11-openssl3", "nvidia-opencl-icd", "nvidia-opencl-common",
+			// video
+			"libnvcuvid1", "libnvidia-encode1", "libnvidia-opticalflow1", "nvidia-vdpau-driver",
+			// graphics, display and ngx
+			"libglx-nvidia0", "libegl-nvidia0", "libgles-nvidia1", "libgles-nvidia2", "libnvidia-glcore", "libnvidia-eglcore",
+			"libnvidia-glvkspirv", "libnvidia-rtcore", "libnvoptix1", "libnvidia-fbc1", "libnvidia-api1", "libnvidia-ngx1",
+			"nvidia-egl-common", "nvidia-vulkan-common", "libnvidia-egl-gbm1", "libnvidia-egl-wayland1", "xserver-xorg-video-nvidia",
+			// compat32
+			"libcuda1:i386", "libnvidia-ml1:i386",
+		},
+		Finish: func(dir string) error {
+			// A real host gets this file from libc6:i386.
+			if err := Script(`mkdir -p etc/ld.so.conf.d
+				echo /usr/lib/i386-linux-gnu >etc/ld.so.conf.d/i386-linux-gnu.conf`)(dir); err != nil {
+				return err
+			}
+			return linkAlternatives(dir)
+		},
+	}
+
+	// NVTX holds CUDA 12.9's NVTX headers in include/nvtx3, where include is a
+	// link into targets/, as in a CUDA toolkit.
+	NVTX = &Asset{
+		Name: "nvtx", Conda: []string{"cuda-nvtx-dev=12.9.79"},
+		Finish: Script(`ln -s targets/x86_64-linux/include include`),
+	}
+
+	// CUDACompat holds CUDA 12.9's forward-compatibility libraries (575.57.08) in cuda-compat/.
+	CUDACompat = &Asset{Name: "cuda-compat", Conda: []string{"cuda-compat-impl=575.57.08"}}
+)
+
+// Root filesystems for containers.
+var (
+	// DevImage is Debian 12 with gcc, python3 and the libraries that the graphics driver needs.
+	DevImage = &Asset{
+		Name:      "image-dev",
+		Bootstrap: []string{"gcc", "libc6-dev", "python3", "libx11-6", "libxext6", "libgbm1", "libwayland-client0"},
+	}
+
+	// GlibcImage is Debian 12's C library, with ldconfig and a loader cache, and busybox.
+	GlibcImage = &Asset{
+		Name: "image-glibc", Debs: []string{"base-files", "libc6", "libc-bin", "libgcc-s1", "busybox"},
+		Finish: Script(finishImage+`usr/sbin/ldconfig -r .`, busybox),
+	}
+
+	// BusyboxImage is a static busybox, with no C library and no loader.
+	BusyboxImage = &Asset{Name: "image-busybox", Debs: []string{"busybox-static"}, Finish: Script(finishImage, busybox)}
+
+	// ARM64Image is GlibcImage for arm64, without a loader cache.
+	ARM64Image = &Asset{
+		Name: "image-arm64", Debs: []string{"base-files:arm64", "libc6:arm64", "libc-bin:arm64", "libgcc-s1:arm64", "busybox:arm64"},
+		Finish: Script(finishImage, busybox),
+	}
+
+	busybox = &Asset{Name: "busybox", Debs: []string{"busybox-static"}}
+)
+
+const finishImage = `rm -r ` + controlDir + ` usr/share/doc usr/share/man
+mkdir -p dev proc sys root run tmp; chmod 1777 tmp
+echo root:x:0:0:root:/root:/bin/sh >etc/passwd; echo root:x:0: >etc/group
+for name in $("$1"/bin/busybox --list); do [ -e bin/$name ] || ln -s busybox bin/$name; done
+`
