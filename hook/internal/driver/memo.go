@@ -6,29 +6,24 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 )
 
 const (
 	memoName = "driver"
 	// memoFormat changes with record, and with the rules of the search.
-	memoFormat = 1
+	memoFormat = 2
 )
-
-// A record is a Driver as the memo keeps it.
-type record struct {
-	Driver  *Driver
-	Devices []listedDevice
-	// Watched has one path a line, and Stamps the sum of their stamps.
-	Watched string
-	Stamps  uint64
-}
 
 // memoKey holds all that a search depends on, apart from the files.
 func (h Host) memoKey(version string, hasDXG bool) string {
-	sum := fnv.New64a()
-	list := func(names ...string) { sum.Write([]byte(strings.Join(names, "\x00") + "\x01")) }
+	text := make([]byte, 0, 2048)
+	list := func(names ...string) {
+		for _, name := range names {
+			text = append(append(text, name...), 0)
+		}
+		text = append(text, 1)
+	}
 	list(h.system, h.Root, strconv.FormatBool(hasDXG))
 	list(h.LibraryDirs...)
 	for _, rows := range [][]Entry{catalogue(), h.Extra} {
@@ -40,28 +35,34 @@ func (h Host) memoKey(version string, hasDXG bool) string {
 		}
 		list()
 	}
+	sum := fnv.New64a()
+	sum.Write(text)
 	return fmt.Sprintf("%d %s %x", memoFormat, version, sum.Sum64())
 }
 
 // recall returns the remembered driver if no watched path has changed.
 func (h Host) recall(key string) *Driver {
-	var r record
-	if !h.Memo.Load(memoName, key, &r) || r.Driver == nil {
+	var text string
+	if !h.Memo.Load(memoName, key, &text) {
+		return nil
+	}
+	r, ok := decodeRecord(text)
+	if !ok {
 		return nil
 	}
 	var sum uint64
 	var st syscall.Stat_t
-	for name := range strings.SplitSeq(r.Watched, "\n") {
+	for _, name := range r.watched {
 		sum *= stampFactor
 		if syscall.Lstat(name, &st) == nil {
 			sum += stamp(name, &st)
 		}
 	}
-	if sum != r.Stamps {
+	if sum != r.stamps {
 		return nil
 	}
-	r.Driver.host, r.Driver.devices = h, r.Devices
-	return r.Driver
+	r.driver.host = h
+	return &r.driver
 }
 
 // stampFactor makes the sum of stamps depend on their order.
@@ -72,10 +73,9 @@ func (h Host) remember(key string, d *Driver, w *watch) {
 	if w.began.Before(w.settled) {
 		return
 	}
-	names := slices.Sorted(maps.Keys(w.stamps))
-	r := record{Driver: d, Devices: d.devices, Watched: strings.Join(names, "\n")}
-	for _, name := range names {
-		r.Stamps = r.Stamps*stampFactor + w.stamps[name]
+	r := record{driver: *d, watched: slices.Sorted(maps.Keys(w.stamps))}
+	for _, name := range r.watched {
+		r.stamps = r.stamps*stampFactor + w.stamps[name]
 	}
-	_ = h.Memo.Store(memoName, key, r) // Without it the next call only searches again.
+	_ = h.Memo.Store(memoName, key, r.encode()) // Without it the next call only searches again.
 }

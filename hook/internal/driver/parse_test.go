@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path"
+	"reflect"
 	"strings"
 	"testing"
 )
@@ -98,6 +99,54 @@ func FuzzObject(f *testing.F) {
 		o, _ := parseObject(bytes.NewReader(data)) // Most input is not ELF.
 		if names := strings.Join(o.needed, "") + o.soname; strings.Contains(names, "/") {
 			t.Errorf("names %q and %q leave their folder", o.soname, o.needed)
+		}
+	})
+}
+
+// fullRecord sets every field, so that one which the codec lacks is noticed.
+func fullRecord() *record {
+	return &record{
+		driver: Driver{
+			Platform: Tegra, Version: "1:2", Machine: elf.EM_AARCH64, NVML: "/nvml", Root: "/root",
+			Files: []File{{
+				Kind: Link, Source: "/s", Name: "n", Soname: "so", Aliases: []string{"a", ""}, Is32: true, Path: "/p",
+				Target: "t", Content: []byte("c\n"), Writable: true, Capabilities: []string{video}, Reason: "r",
+			}},
+			Skipped: []Skip{{Name: "n", Reason: "r", Capabilities: []string{ngx}, Warn: true}},
+			devices: []listedDevice{{"/dev/*", true}},
+		},
+		watched: []string{"/a", "/b/"}, stamps: 1 << 63,
+	}
+}
+
+func TestRecordKeepsEveryField(t *testing.T) {
+	want := fullRecord()
+	for _, v := range []any{want.driver, want.driver.Files[0], want.driver.Skipped[0]} {
+		for field, value := range reflect.ValueOf(v).Fields() {
+			if value.IsZero() && field.Name != "host" {
+				t.Errorf("fullRecord leaves %T.%s unset", v, field.Name)
+			}
+		}
+	}
+	text := want.encode()
+	if got, ok := decodeRecord(text); !ok || !reflect.DeepEqual(got, want) {
+		t.Errorf("decoded %+v; want %+v", got, want)
+	}
+	for n := range len(text) {
+		if _, ok := decodeRecord(text[:n]); ok {
+			t.Errorf("took the first %d bytes for a record", n)
+		}
+	}
+}
+
+func FuzzRecord(f *testing.F) {
+	f.Add(fullRecord().encode())
+	f.Add("0:0:0:0:0:99999999999:")
+	f.Fuzz(func(t *testing.T, text string) {
+		if r, ok := decodeRecord(text); ok {
+			if again, ok := decodeRecord(r.encode()); !ok || !reflect.DeepEqual(again, r) {
+				t.Errorf("%+v became %+v", r, again)
+			}
 		}
 	})
 }

@@ -33,7 +33,7 @@ func overlap(a, b []string) bool {
 func (d *Driver) Select(capabilities []string) ([]File, []Skip) {
 	capabilities = implied(capabilities)
 	wants32, has32 := slices.Contains(capabilities, compat32), false
-	var files []File
+	files := make([]File, 0, len(d.Files))
 	var skipped []Skip
 	for _, f := range d.Files {
 		has32 = has32 || f.Is32

@@ -14,10 +14,10 @@ const tegraLists = "/etc/nvidia-container-runtime/host-files-for-container.d"
 // path that may hold a pattern.
 type listed struct{ kind, path string }
 
-// A listedDevice is a "dev" line. Extra is set outside the standard lists.
+// A listedDevice is a "dev" line; an extra one is from outside the standard lists.
 type listedDevice struct {
-	Pattern string
-	Extra   bool
+	pattern string
+	extra   bool
 }
 
 // parseList skips the lines that it does not understand, as the toolkit does.
