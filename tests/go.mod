@@ -5,3 +5,5 @@ go 1.26.0
 replace github.com/gpuhook/gpuhook => ../
 
 require golang.org/x/sys v0.50.0
+
+require github.com/opencontainers/runtime-spec v1.3.0
