@@ -29,7 +29,9 @@ registers it with container engines and shows what containers will get.`,
 		Version: version.Version,
 	}
 	root.AddCommand(
-	// One command a line.
+		// One command a line.
+		configureCommand(),
+		unconfigureCommand(),
 	)
 	return root
 }

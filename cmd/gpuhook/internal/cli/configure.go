@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/engines"
+)
+
+func configureCommand() *cobra.Command {
+	var req engines.Request
+	cmd := &cobra.Command{
+		Use:   "configure docker|containerd|podman|crio",
+		Short: "Register gpuhook with a container engine",
+		Long: `Add the runtime "gpuhook" to an engine's settings. For Podman and CRI-O, also
+activate the hook, which serves containers under any runtime.
+
+Everything else in the file stays as it is, and the original is backed up. A
+second run changes nothing. No engine is restarted. For a plain user, the files
+are those of the rootless engine.`,
+		Example: `  sudo gpuhook configure docker
+  sudo gpuhook configure containerd --set-as-default
+  gpuhook configure docker --config /etc/docker/daemon.json --dry-run
+  gpuhook configure podman`,
+		ValidArgs: engineNames(),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if req.Engine, err = engineArgument(args); err != nil {
+				return err
+			}
+			host, err := engines.LocalHost()
+			if err != nil {
+				return err
+			}
+			report, err := host.Configure(req)
+			printEngineReport(cmd, report, req.DryRun)
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&req.Config, "config", "", "the engine's `FILE` to edit, instead of the usual one")
+	flags.BoolVar(&req.SetAsDefault, "set-as-default", false, "also make gpuhook the engine's default runtime")
+	flags.BoolVar(&req.DryRun, "dry-run", false, "print the changes as a diff, and write nothing")
+	return cmd
+}
+
+func engineNames() []string {
+	var names []string
+	for _, engine := range engines.All() {
+		names = append(names, string(engine))
+	}
+	return names
+}
+
+func engineArgument(args []string) (engines.Engine, error) {
+	if len(args) != 1 {
+		return "", usageErrorf("name one engine: docker, containerd, podman or crio")
+	}
+	engine, err := engines.Parse(args[0])
+	if err != nil {
+		return "", usageError{err}
+	}
+	return engine, nil
+}
+
+// printEngineReport keeps a dry run's standard output to the diff alone.
+func printEngineReport(cmd *cobra.Command, report engines.Report, dryRun bool) {
+	if dryRun {
+		fmt.Fprint(cmd.OutOrStdout(), report.Diff())
+	} else {
+		fmt.Fprint(cmd.OutOrStdout(), report.Summary())
+	}
+	for _, warning := range report.Warnings {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s: warning: %s\n", cmd.Root().Name(), warning)
+	}
+}

@@ -1,0 +1,226 @@
+package engines
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/engines/internal/document"
+)
+
+// Removal asks for earlier requests to be undone.
+type Removal struct {
+	Engine Engine // empty: every engine, and every file on record
+	Config string // as in the Request
+	Name   string // empty: every name that we were registered under
+	DryRun bool
+}
+
+// Unconfigure takes back what Configure did. Where there is no record, it
+// removes the entries that run gpuhook-runtime. If the files of one engine
+// cannot be read, it still does the others, and returns both report and error.
+func (h Host) Unconfigure(removal Removal) (Report, error) {
+	return h.run(removal.DryRun, func(p *plan) error {
+		p.undoing = true
+		sites, err := p.sitesOf(removal)
+		if err != nil {
+			return err
+		}
+		for _, s := range sites {
+			if removal.Engine == "" && !p.concerns(s) {
+				continue
+			}
+			before := p.contents()
+			p.skipped = errors.Join(p.skipped, p.unconfigure(s, removal.Name))
+			if slices.ContainsFunc(p.drafts, func(d *draft) bool { return d.changed() && before[d] != digest(d.after()) }) {
+				p.advise(h.restartAdvice(s.engine))
+			}
+		}
+		if removal.Engine != "" && p.skipped == nil && len(p.report.Advice) == 0 {
+			p.advise(fmt.Sprintf("Nothing to undo in %s.", sites[0].config))
+			for _, other := range p.recordedSites() {
+				if config, _ := resolve(sites[0].config); other.engine == sites[0].engine && other.config != config {
+					p.advise(fmt.Sprintf("To undo another file: gpuhook unconfigure %s --config %s", other.engine, other.config))
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func (p *plan) contents() map[*draft]string {
+	digests := map[*draft]string{}
+	for _, d := range p.drafts {
+		digests[d] = digest(d.after())
+	}
+	return digests
+}
+
+func (p *plan) sitesOf(removal Removal) ([]site, error) {
+	if removal.Engine != "" {
+		s, err := p.host.site(removal.Engine, removal.Config)
+		return []site{s}, err
+	}
+	var sites []site
+	for _, engine := range All() {
+		sites = append(sites, site{engine, p.host.ConfigFile(engine)})
+	}
+	for _, s := range p.recordedSites() {
+		if usual, _ := resolve(p.host.ConfigFile(s.engine)); s.config != usual {
+			sites = append(sites, s)
+		}
+	}
+	return sites, nil
+}
+
+func (p *plan) recordedSites() []site {
+	var sites []site
+	for _, r := range p.records {
+		for _, c := range r.Changes {
+			if s := (site{c.Engine, c.Config}); c.Supports == nil && !slices.Contains(sites, s) {
+				sites = append(sites, s)
+			}
+		}
+	}
+	return sites
+}
+
+// concerns reports whether a site is worth an error: a broken file that we
+// never touched must not fail the removal of the package.
+func (p *plan) concerns(s site) bool {
+	config, _ := resolve(s.config)
+	if slices.Contains(p.recordedSites(), site{s.engine, config}) {
+		return true
+	}
+	if content, _ := readFile(s.config); bytes.Contains(content, []byte(runtimeProgram)) {
+		return true
+	}
+	_, err := p.layers(s)
+	return err == nil && (s.engine != CRIO || p.host.UserConfig == "")
+}
+
+// unconfigure edits nothing unless it could read all of the site's files.
+func (p *plan) unconfigure(s site, name string) error {
+	files, err := p.layers(s)
+	if err != nil {
+		return err
+	}
+	main, err := p.open(s.config, files[0].format)
+	if err != nil {
+		return err
+	}
+	leaving := func(o owner) bool {
+		return o.Engine == s.engine && o.Config == main.path && cmp.Or(name, o.Name) == o.Name
+	}
+	var recorded []*draft
+	for _, r := range p.records {
+		if slices.ContainsFunc(r.Changes, func(c change) bool { return leaving(c.owner) }) {
+			d, err := p.open(r.File, r.Format)
+			if err != nil {
+				return err
+			}
+			if d.record == nil { // a link has taken the file's place
+				d.record = r
+			}
+			recorded = append(recorded, d)
+		}
+	}
+
+	known := files.entries()
+	oldDefault, _ := files.defaultRuntime()
+	for _, d := range recorded {
+		d.undo(leaving)
+		p.restoreBackup(d)
+	}
+	for _, l := range files {
+		if s.engine == Containerd || l.draft == main {
+			l.eraseOurEntries(name)
+		}
+	}
+	files.eraseDanglingDefault(s.engine, known, oldDefault)
+	if (s.engine == Podman || s.engine == CRIO) && cmp.Or(name, RuntimeName) == RuntimeName {
+		p.eraseHook(s, main)
+	}
+	for _, d := range recorded {
+		d.discarded = d.discarded || d.record.Original == noFile && d.Blank()
+	}
+	if entry := files.entries()[name]; entry != nil {
+		p.warnf("%s keeps its runtime %s (%s), which gpuhook did not add", s.engine, name, files[0].programOf(entry))
+	}
+	return nil
+}
+
+// restoreBackup brings back the very bytes of a file that only we have changed.
+func (p *plan) restoreBackup(d *draft) {
+	if d.record.owned() || !slices.Contains(d.record.Pristine, digest(d.before)) {
+		return
+	}
+	var backup []byte
+	if d.record.Original != noFile {
+		backup, _ = readFile(p.host.backupPath(d.record.File)) // without it, the edits already made will do
+	}
+	if original, err := document.Parse(d.format, backup); err == nil && digest(backup) == d.record.Original {
+		d.Document = original
+	}
+}
+
+// eraseOurEntries removes the runtimes that run our program, whoever added them.
+func (l layer) eraseOurEntries(name string) {
+	entries := l.entries()
+	for _, entryName := range slices.Sorted(maps.Keys(entries)) {
+		if filepath.Base(l.programOf(entries[entryName])) == runtimeProgram && cmp.Or(name, entryName) == entryName {
+			l.erase(l.runtimes.Child(entryName))
+		}
+	}
+}
+
+// eraseDanglingDefault removes a default that would stop the engine from
+// starting: a runtime that we have just removed, or an earlier default that
+// we have just brought back although the user has removed its entry since.
+func (ls layers) eraseDanglingDefault(engine Engine, known table, oldDefault string) {
+	for _, l := range ls.inForce() {
+		name := l.text(l.defaultKey)
+		if name == "" || name == "runc" || ls.entries()[name] != nil {
+			continue
+		}
+		newDefault, _ := ls.defaultRuntime()
+		builtIn := engine == Podman || engine == CRIO || strings.Contains(name, ".") // those have more than runc
+		if known[name] != nil || name == newDefault && name != oldDefault && !builtIn {
+			l.erase(l.defaultKey)
+			l.check(l.Tidy(l.defaultKey.Parent()))
+		}
+	}
+}
+
+// eraseHook removes a hook file and a drop-in of ours that no record covers.
+func (p *plan) eraseHook(s site, main *draft) {
+	target := dropInLayer(s.engine, main)
+	if main.record == nil && filepath.Base(s.config) == dropInName && main.changed() && len(target.entries()) == 0 {
+		target.erase(target.hooksKey())
+		main.discarded = main.Blank()
+	}
+	hook, err := p.open(s.hookFile(), document.JSON)
+	if err != nil || hook.record != nil || !hookRunsUs(hook) {
+		return
+	}
+	// Podman and CRI-O share the file.
+	other := site{Podman, p.host.ConfigFile(Podman)}
+	if s.engine == Podman {
+		other = site{CRIO, p.host.ConfigFile(CRIO)}
+	}
+	if other.hookFile() == s.hookFile() {
+		if d, err := p.open(other.config, document.TOML); err == nil && len(dropInLayer(other.engine, d).entries()) > 0 {
+			return
+		}
+	}
+	hook.discarded = true
+}
+
+func hookRunsUs(hook *draft) bool {
+	return filepath.Base(hook.text(key{"hook", "path"})) == hookProgram && hook.Get(key{"when", "always"}) == true
+}
