@@ -9,8 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,8 +20,8 @@ import (
 type Cgroups int
 
 const (
-	// V2 is the unified hierarchy. It may offer no controller, and then a CPU,
-	// memory or PID limit fails; device rules need none.
+	// V2 is the unified hierarchy. It offers no controller, so a CPU, memory or
+	// PID limit fails; device rules need none.
 	V2 Cgroups = iota
 	// V1 is the hybrid layout. It needs a machine that booted with it.
 	V1
@@ -40,7 +40,9 @@ const cgroupRoot = "/sys/fs/cgroup"
 type cgroups struct {
 	v1      []hierarchy // empty on a v2 host
 	unified string
-	leaf    *os.File // below unified; holds the processes, which an inner v2 cgroup may not
+	// leaf is what the host sees as its root. It lies below unified, which enables no
+	// controller for it, so it may have both processes and children on any machine.
+	leaf *os.File
 }
 
 type hierarchy struct {
@@ -89,31 +91,30 @@ func (c *cgroups) dirs() []string {
 	return dirs
 }
 
-// create makes the cgroups and returns the top one in the unified hierarchy.
-func (c *cgroups) create() (*os.File, error) {
-	leaf := c.unified + "/init.scope"
+func (c *cgroups) create() (err error) {
+	leaf := c.unified + "/host"
 	for _, dir := range append(c.dirs(), leaf) {
 		if err := os.Mkdir(dir, 0o755); err != nil {
-			return nil, err
+			return err
 		}
 		// A new v1 cpuset is empty and takes no process.
 		for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
 			if value, err := os.ReadFile(filepath.Join(dir, "..", file)); err == nil && !strings.HasPrefix(dir, c.unified) {
 				if err := os.WriteFile(filepath.Join(dir, file), value, 0); err != nil {
-					return nil, err
+					return err
 				}
 			}
 		}
 	}
-	var err error
-	if c.leaf, err = os.Open(leaf); err != nil {
-		return nil, err
-	}
-	return os.Open(c.unified)
+	c.leaf, err = os.Open(leaf)
+	return err
 }
 
-func (c *cgroups) moveToLeaf(pid int) error {
-	return os.WriteFile(c.leaf.Name()+"/cgroup.procs", []byte(strconv.Itoa(pid)), 0)
+// childAttr starts a process in the host's cgroups, from a thread that has called
+// joinV1. The process gets a cgroup namespace like PID 1's, not PID 1's own: where
+// cgroup2 is mounted with nsdelegate, a thread inside that could not place it.
+func (c *cgroups) childAttr() syscall.SysProcAttr {
+	return syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWCGROUP, UseCgroupFD: true, CgroupFD: int(c.leaf.Fd())}
 }
 
 // joinV1 moves the calling thread, and with it the children that it starts.

@@ -99,14 +99,14 @@ func (h *Host) Start(c Cmd) (p *Process, err error) {
 	if c.UID == UserID {
 		env = append(env, "HOME=/home/"+User, "USER="+User, fmt.Sprint("XDG_RUNTIME_DIR=/run/user/", UserID))
 	}
-	attr := &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(h.cgroups.leaf.Fd())}
+	attr := h.cgroups.childAttr()
 	if c.UID != 0 {
 		attr.Credential = &syscall.Credential{Uid: uint32(c.UID), Gid: uint32(c.UID)}
 	}
-	err = h.Do(func() (err error) {
+	err = h.enter(namespaces, func() (err error) {
 		p, err = start(&exec.Cmd{
 			Path: lookPath(c.Args[0]), Args: c.Args, Env: append(env, c.Env...), Dir: c.Dir,
-			Stdin: c.Stdin, ExtraFiles: c.ExtraFiles, SysProcAttr: attr,
+			Stdin: c.Stdin, ExtraFiles: c.ExtraFiles, SysProcAttr: &attr,
 		})
 		return err
 	})

@@ -118,14 +118,17 @@ func (h *Host) Close() error {
 // Do runs fn as root on a thread that has entered the host, so that os.Symlink,
 // os.ReadDir, unix.Mount, net.Dial and the like act there. Goroutines that fn
 // starts are outside, and /proc/self does not exist. Start programs with Run or Start.
-func (h *Host) Do(fn func() error) error {
+func (h *Host) Do(fn func() error) error { return h.enter(namespaces|unix.CLONE_NEWCGROUP, fn) }
+
+// namespaces are those that all of a host's processes share.
+const namespaces = unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC
+
+func (h *Host) enter(flags int, fn func() error) error {
 	return onThread(func() error {
-		const all = unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
-			unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWCGROUP
 		if err := h.cgroups.joinV1(); err != nil {
 			return err
 		}
-		if err := unix.Setns(int(h.pid1.Fd()), all); err != nil {
+		if err := unix.Setns(int(h.pid1.Fd()), flags); err != nil {
 			return fmt.Errorf("enter simulated host: %w", err)
 		}
 		return fn()

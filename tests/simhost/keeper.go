@@ -84,11 +84,9 @@ func (h *Host) startKeepers() error {
 	if err := keep(syscall.SysProcAttr{}, nil, append([]string{janitorName}, h.cgroups.dirs()...)...); err != nil {
 		return err
 	}
-	top, err := h.cgroups.create()
-	if err != nil {
+	if err := h.cgroups.create(); err != nil {
 		return err
 	}
-	defer top.Close()
 
 	ready, readyW, err := os.Pipe()
 	if err != nil {
@@ -101,19 +99,15 @@ func (h *Host) startKeepers() error {
 		if err := h.cgroups.joinV1(); err != nil {
 			return err
 		}
-		return keep(syscall.SysProcAttr{
-			Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
-				unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWCGROUP,
-			UseCgroupFD: true, CgroupFD: int(top.Fd()), PidFD: &pidfd,
-		}, []*os.File{readyW}, initName)
+		attr := h.cgroups.childAttr()
+		attr.Cloneflags |= namespaces
+		attr.PidFD = &pidfd
+		return keep(attr, []*os.File{readyW}, initName)
 	})
 	if err != nil {
 		return err
 	}
 	h.pid1 = os.NewFile(uintptr(pidfd), "pidfd")
-	if err := h.cgroups.moveToLeaf(h.keepers[1].cmd.Process.Pid); err != nil {
-		return err
-	}
 	if _, err := ready.Read(make([]byte, 1)); err != nil {
 		return fmt.Errorf("wait for PID 1: %w", err)
 	}
