@@ -3,6 +3,8 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 # Every target compiles with the same flags, so that they share Go's build cache.
 export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -buildvcs=false
+# go-nvml wraps NVML's deprecated functions too.
+export CGO_CFLAGS ?= -O2 -Wno-deprecated-declarations
 LDFLAGS := -s -w -X github.com/gpuhook/gpuhook/cmd/internal/version.Version=$(VERSION)
 
 PROGRAMS := $(filter-out internal,$(notdir $(wildcard cmd/*)))
@@ -24,6 +26,8 @@ TESTFLAGS ?=
 
 build: $(PROGRAMS:%=bin/%) ## Build the four programs into bin/
 
+# NVML is loaded at run time, so its symbols cannot be bound at start, as some linkers prefer.
+bin/gpuhook-nvml: LDFLAGS += -extldflags=-Wl,-z,lazy
 bin/gpuhook-nvml: CGO_ENABLED := 1
 $(PROGRAMS:%=bin/%): bin/%:
 	go build -ldflags '$(LDFLAGS)' -o $@ ./cmd/$*

@@ -3,6 +3,7 @@ module github.com/gpuhook/gpuhook
 go 1.26.0
 
 require (
+	github.com/NVIDIA/go-nvml v0.13.4-1
 	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/cyphar/filepath-securejoin v0.7.0
 	github.com/pelletier/go-toml/v2 v2.4.3

@@ -1,0 +1,93 @@
+package survey
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpuhook/gpuhook/nvml"
+	"github.com/gpuhook/gpuhook/nvml/internal/procfs"
+)
+
+// reconcile checks NVML's list against the kernel module's. It names the GPUs
+// that failed before NVML could, and puts back those that NVML left out: it
+// does so with a GPU that did not start or that the device cgroup denies, and
+// renumbers the rest, so that an index would name another GPU than it did.
+//
+// It relies on NVML's numbering GPUs in bus order.
+func (h Host) reconcile(gpus []nvml.GPU, wait time.Duration) []nvml.GPU {
+	addresses := h.Proc.Addresses()
+	unclaimed := slices.Clone(addresses)
+	for _, g := range gpus {
+		switch i := slices.Index(unclaimed, g.PCIAddress); {
+		case i >= 0:
+			unclaimed = slices.Delete(unclaimed, i, i+1)
+		case g.PCIAddress != "" || g.Error == "":
+			return gpus // WSL and Tegra: there is nothing to compare with.
+		}
+	}
+
+	var hidden []nvml.GPU
+	// Only unclaimed GPUs are read, so a healthy host reads none.
+	for i, card := range h.cards(unclaimed, wait) {
+		if card.Excluded {
+			continue
+		}
+		g := nvml.GPU{Minor: card.Minor, UUID: card.UUID, Name: card.Model, PCIAddress: unclaimed[i]}
+		node := fmt.Sprint("/dev/nvidia", card.Minor)
+		obstacle := h.Obstacle(node)
+		if n := nameless(gpus, g.PCIAddress, addresses); n >= 0 && !h.confined(node) {
+			g.Index, g.Error = gpus[n].Index, cmp.Or(obstacle, gpus[n].Error)
+			gpus[n] = g
+		} else if card.Minor < 0 || h.exists(node) { // In a container, /proc also lists other containers' GPUs.
+			g.Error = cmp.Or(obstacle, "the kernel module drives it but NVML does not list it: see dmesg, then reboot")
+			hidden = append(hidden, g)
+		}
+	}
+	if len(hidden) == 0 {
+		return gpus
+	}
+	gpus = append(gpus, hidden...)
+	slices.SortStableFunc(gpus, func(a, b nvml.GPU) int {
+		return cmp.Compare(uint(slices.Index(addresses, a.PCIAddress)), uint(slices.Index(addresses, b.PCIAddress)))
+	})
+	for i := range gpus {
+		gpus[i].Index = i
+	}
+	return gpus
+}
+
+// nameless returns the first GPU with no address, if address can be its own:
+// if it does not come before that of the GPU ahead. Otherwise it returns -1.
+func nameless(gpus []nvml.GPU, address string, order []string) int {
+	n := slices.IndexFunc(gpus, func(g nvml.GPU) bool { return g.PCIAddress == "" })
+	if n > 0 && slices.Index(order, address) < slices.Index(order, gpus[n-1].PCIAddress) {
+		return -1
+	}
+	return n
+}
+
+// cards reads the GPUs' information files, giving up on those that block.
+func (h Host) cards(addresses []string, wait time.Duration) []procfs.Card {
+	type answer struct {
+		i    int
+		card procfs.Card
+	}
+	answers := make(chan answer, len(addresses))
+	cards := make([]procfs.Card, len(addresses))
+	for i, address := range addresses {
+		cards[i].Minor = -1
+		go func() { answers <- answer{i, h.Proc.Card(address)} }()
+	}
+	timeout := time.After(wait)
+	for range addresses {
+		select {
+		case a := <-answers:
+			cards[a.i] = a.card
+		case <-timeout:
+			return cards
+		}
+	}
+	return cards
+}
