@@ -4,6 +4,7 @@ package assets
 // left out is still fetched when a test first asks for it.
 var ForTests = []*Asset{
 	Runc, RuncCurrent, Crun, CrunOld,
+	DockerCurrent, Containerd, Podman,
 	Driver, NVTX, CUDACompat,
 	DevImage, GlibcImage, BusyboxImage, ARM64Image,
 }
@@ -53,6 +54,24 @@ const placeRuntime = `place() {
 	ln -s ../libexec/runtimes/$2/${1##*/} usr/bin/$2
 }
 `
+
+// The engines are layers of the simulated host.
+var (
+	// DockerCurrent is Debian 13's dockerd 26, without a client.
+	DockerCurrent = &Asset{Name: "docker-26", Suite: "trixie", Debs: []string{"docker.io"}}
+
+	// Containerd is Debian 12's containerd 1.6, with ctr and Debian's config.toml.
+	Containerd = &Asset{Name: "containerd-1.6", Debs: []string{"containerd"}}
+
+	// Podman is Debian 12's Podman 4.3, for root and for simhost.User.
+	Podman = &Asset{
+		Name: "podman-4.3",
+		Debs: []string{
+			"podman", "conmon", "golang-github-containers-common", "golang-github-containers-image", "uidmap",
+			"libsubid4", "libgpgme11", "libassuan0", "libdevmapper1.02.1", "libglib2.0-0",
+		},
+	}
+)
 
 // NVIDIA's own files. None of them may be committed.
 var (

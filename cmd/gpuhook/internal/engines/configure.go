@@ -111,6 +111,7 @@ func (p *plan) warnOfOtherRuntime(program string) {
 		return
 	}
 	if found, _ := exec.LookPath("runc"); program != "runc" && program != found {
-		p.warnf("the engine's own runtime is %s, while %s looks for runc or crun; name that program in gpuhook's config.toml to keep using it", program, runtimeProgram)
+		p.warnf("the engine's own runtime is %s, while %s looks for runc or crun; "+
+			"to keep using it, set [runtime] programs in gpuhook's config.toml", program, runtimeProgram)
 	}
 }
