@@ -1,0 +1,33 @@
+package ldcache
+
+import "strings"
+
+// ParseConf returns the folders and the include patterns of one ld.so.conf file,
+// each in its order, as ldconfig reads them. A relative pattern counts from the
+// file's own folder.
+func ParseConf(data []byte) (dirs, includes []string) {
+	const space = " \t\n\v\f\r"
+	isBlank := func(r rune) bool { return r == ' ' || r == '\t' }
+	for line := range strings.Lines(string(data)) {
+		if end := strings.IndexAny(line, "#\n\x00"); end >= 0 {
+			line = line[:end]
+		}
+		line = strings.TrimLeft(line, space)
+		keyword, rest := "", ""
+		if end := strings.IndexFunc(line, isBlank); end >= 0 {
+			keyword, rest = line[:end], line[end:]
+		}
+		switch {
+		case keyword == "include":
+			includes = append(includes, strings.FieldsFunc(rest, isBlank)...)
+		case strings.EqualFold(keyword, "hwcap"):
+		default:
+			// A folder may be followed by a library type, as in "/lib=libc5".
+			dir, _, _ := strings.Cut(line, "=")
+			if dir = strings.TrimRight(strings.TrimRight(dir, space), "/"); dir != "" {
+				dirs = append(dirs, dir)
+			}
+		}
+	}
+	return dirs, includes
+}
