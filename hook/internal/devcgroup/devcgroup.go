@@ -1,0 +1,174 @@
+// Package devcgroup opens a container's device cgroup, v1 or v2, for devices
+// that its spec does not name, and keeps systemd from closing it again.
+package devcgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+)
+
+// ErrNotPersistent is wrapped by an error of [Container.Grant] that leaves the
+// devices open, but only until systemd next applies the container's rules.
+var ErrNotPersistent = errors.New("systemctl daemon-reload will take the GPUs from this container")
+
+const useShim = "start the container through gpuhook-runtime, which has the runtime allow the devices"
+
+// Device is a character device.
+type Device struct {
+	Major, Minor uint32
+}
+
+func (d Device) String() string { return fmt.Sprintf("%d:%d", d.Major, d.Minor) }
+
+// Container is a container whose runtime has set up its cgroup.
+type Container struct {
+	// PID is its first process, as the visible /proc numbers it.
+	PID int
+	// Inside means that the caller is its createContainer hook: a child of that
+	// process, in its namespaces, with the host's /proc and /sys still in
+	// place. PID is then unused.
+	Inside bool
+	// Spec may be nil.
+	Spec *specs.Linux
+}
+
+// Grant lets the container read and write devices, and leaves every other
+// device as it was. runc and crun allow mknod already. Grant can be repeated.
+//
+// It changes only a cgroup that the runtime made for the container. If there is
+// none, or the runtime is rootless, the runtime has denied nothing.
+func (c Container) Grant(devices []Device) error {
+	if c.Spec == nil {
+		c.Spec = &specs.Linux{}
+	}
+	var rules []specs.LinuxDeviceCgroup
+	if c.Spec.Resources != nil {
+		rules = c.Spec.Resources.Devices
+	}
+	missing := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return Allows(rules, d) })
+	untold := untoldDevices(c.Spec.CgroupsPath, rules, devices)
+	if len(missing) == 0 && len(untold) == 0 {
+		return nil
+	}
+	if !realRoot() {
+		return c.checkUnprivileged(missing)
+	}
+	g, err := c.ownCgroup()
+	if err != nil && len(missing) == 0 {
+		return fmt.Errorf("%w: %w", ErrNotPersistent, err)
+	}
+	if err != nil {
+		return fmt.Errorf("%w; %s", err, useShim)
+	}
+	if g == nil {
+		return nil
+	}
+	// systemd goes first, because it answers by rewriting the cgroup's rules.
+	systemdErr := tellSystemd(g, rules, untold)
+	if len(missing) > 0 {
+		if err := g.allow(missing, len(rules) > 0); err != nil {
+			return fmt.Errorf("open device cgroup %s: %w", g.path, err)
+		}
+	}
+	if systemdErr != nil {
+		return fmt.Errorf("%w: %w", ErrNotPersistent, systemdErr)
+	}
+	return nil
+}
+
+// checkUnprivileged fails if a hook that cannot change the cgroup finds it
+// closed, as happens when root starts a container with a user namespace.
+func (c Container) checkUnprivileged(devices []Device) error {
+	if !c.Inside {
+		return nil
+	}
+	for _, d := range devices {
+		if node := findNode(d); node != "" && !cgroupAdmitsNode(node) {
+			return fmt.Errorf("the device cgroup denies %s, and a createContainer hook in a user namespace "+
+				"cannot open it; register the hook for createRuntime, or %s", node, useShim)
+		}
+	}
+	return nil
+}
+
+// Leave moves a createContainer hook from the container's device cgroup to the
+// runtime's, so that the programs it starts can open every device that the
+// runtime can. It does nothing unless the hook is the host's root.
+func Leave() error {
+	if !realRoot() {
+		return nil
+	}
+	return asRuntime(func(_, runtime int) error {
+		g, err := cgroupOf(runtime)
+		if err != nil || g == nil {
+			return err
+		}
+		if err := write(g.dir+"/cgroup.procs", "0"); err != nil {
+			return fmt.Errorf("join the runtime's cgroup: %w", err)
+		}
+		return nil
+	})
+}
+
+// Admits reports whether the cgroup of a running process lets it read and write
+// d. It needs root. It does not open d, and changes nothing for the process.
+func Admits(pid int, d Device) (bool, error) {
+	g, err := cgroupOf(pid)
+	if err != nil || g == nil {
+		return err == nil, err
+	}
+	denied, err := g.denied([]Device{d})
+	if err != nil {
+		return false, fmt.Errorf("read device cgroup %s: %w", g.path, err)
+	}
+	return len(denied) == 0, nil
+}
+
+// allow opens the cgroup and checks the result. hasRules says that the runtime
+// may have denied single devices.
+func (g *cgroup) allow(devices []Device, hasRules bool) error {
+	allow := allowV1
+	if g.v2 {
+		allow = allowV2
+	}
+	// A cgroup gets no more than its parent has.
+	for _, dir := range []string{g.scopeDir, g.dir} {
+		if dir == "" {
+			continue
+		}
+		if err := allow(dir, devices); err != nil {
+			return err
+		}
+	}
+	if !g.v2 && !hasRules {
+		return nil
+	}
+	// A filter further up may be unreadable and still allow the devices.
+	if denied, err := g.denied(devices); err == nil && len(denied) > 0 {
+		return fmt.Errorf("device %s stays denied by a parent cgroup, or by a rule of the spec that denies "+
+			"a whole range; allow it there", denied[0])
+	}
+	return nil
+}
+
+// denied returns those of devices that the cgroup or one above it denies.
+func (g *cgroup) denied(devices []Device) ([]Device, error) {
+	if g.v2 {
+		return deniedV2(g.dir, devices)
+	}
+	return deniedV1(g.dir, devices)
+}
+
+// write makes one write to a control file.
+func write(path, text string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(text)
+	return errors.Join(err, f.Close())
+}

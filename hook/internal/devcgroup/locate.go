@@ -1,0 +1,239 @@
+package devcgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+const cgroupRoot = "/sys/fs/cgroup"
+
+// cgroup is a cgroup of the hierarchy that controls devices.
+type cgroup struct {
+	v2   bool
+	path string // as /proc/PID/cgroup gives it
+	dir  string
+	// scope is the path of the container's systemd scope, if it may have one.
+	scope string
+	// scopeDir is set if the container lies below its scope, as under crun.
+	scopeDir string
+}
+
+// realRoot reports whether this process is root in the host's user namespace.
+func realRoot() bool {
+	const initialUserNamespace = 0xeffffffd // a fixed inode number
+	var st unix.Stat_t
+	err := unix.Stat("/proc/self/ns/user", &st)
+	return os.Geteuid() == 0 && (errors.Is(err, unix.ENOENT) || st.Ino == initialUserNamespace)
+}
+
+func isFilesystem(dir string, magic int64) bool {
+	var st unix.Statfs_t
+	return unix.Statfs(dir, &st) == nil && int64(st.Type) == magic //nolint:unconvert // Its type varies.
+}
+
+// unified decides between v1 and v2 as the runtimes do. On a hybrid host they
+// control devices through v1.
+func unified() bool { return isFilesystem(cgroupRoot, unix.CGROUP2_SUPER_MAGIC) }
+
+func procDir(pid int) string { return "/proc/" + strconv.Itoa(pid) }
+
+// cgroupOf returns the device cgroup of a process, or nil if the host has none.
+func cgroupOf(pid int) (*cgroup, error) { return cgroupAt(procDir(pid)) }
+
+func cgroupAt(proc string) (*cgroup, error) {
+	g := &cgroup{v2: unified()}
+	var err error
+	if g.path, err = readPath(proc, g.v2); err != nil || g.path == "" {
+		return nil, err
+	}
+	return g, g.findDir()
+}
+
+func readPath(proc string, v2 bool) (string, error) {
+	data, err := os.ReadFile(proc + "/cgroup")
+	if err != nil {
+		return "", fmt.Errorf("find device cgroup: %w", err)
+	}
+	return parsePath(string(data), v2), nil
+}
+
+// parsePath picks the device cgroup from the text of /proc/PID/cgroup.
+func parsePath(text string, v2 bool) string {
+	for line := range strings.Lines(text) {
+		id, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":")
+		controllers, path, _ := strings.Cut(rest, ":")
+		if v2 && id == "0" || !v2 && slices.Contains(strings.Split(controllers, ","), "devices") {
+			return path
+		}
+	}
+	return ""
+}
+
+// findDir tries the usual place first, as a busy host has thousands of mounts.
+func (g *cgroup) findDir() error {
+	mount, fsType, magic := cgroupRoot+"/devices", "cgroup", int64(unix.CGROUP_SUPER_MAGIC)
+	if g.v2 {
+		mount, fsType, magic = cgroupRoot, "cgroup2", unix.CGROUP2_SUPER_MAGIC
+	}
+	if g.dir = mount + g.path; !within(g.path, "/..") && isFilesystem(g.dir, magic) {
+		return nil
+	}
+	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter(fsType))
+	if err != nil {
+		return fmt.Errorf("find device cgroup %s: %w", g.path, err)
+	}
+	for _, m := range mounts {
+		if !g.v2 && !slices.Contains(strings.Split(m.VFSOptions, ","), "devices") || !within(g.path, m.Root) {
+			continue
+		}
+		below := strings.TrimPrefix(g.path, strings.TrimSuffix(m.Root, "/"))
+		if g.dir = m.Mountpoint + below; !within(below, "/..") && isFilesystem(g.dir, magic) {
+			return nil
+		}
+	}
+	return fmt.Errorf("find device cgroup %s: no mounted cgroup file system holds it", g.path)
+}
+
+// within reports whether the cgroup inner is outer or lies below it.
+func within(inner, outer string) bool {
+	return outer == "/" || inner == outer || strings.HasPrefix(inner, outer+"/")
+}
+
+// ownCgroup returns the cgroup that the runtime made for the container, or nil
+// if it made none.
+func (c Container) ownCgroup() (g *cgroup, err error) {
+	find := func(container, runtime string) error {
+		found := &cgroup{v2: unified()}
+		if found.path, err = readPath(container, found.v2); err != nil {
+			return err
+		}
+		runtimePath, err := readPath(runtime, found.v2)
+		if err != nil || within(runtimePath, found.path) {
+			return err
+		}
+		if err := found.findDir(); err != nil {
+			return err
+		}
+		if mayUseSystemd(c.Spec.CgroupsPath) {
+			found.scope = scopeOf(found.path, runtimePath)
+		}
+		if found.scope != "" && found.scope != found.path {
+			found.scopeDir = path.Dir(found.dir)
+		}
+		g = found
+		return nil
+	}
+	if c.Inside {
+		err = asRuntime(func(init, runtime int) error { return find(procDir(init), procDir(runtime)) })
+	} else {
+		err = find(procDir(c.PID), "/proc/self")
+	}
+	return g, err
+}
+
+// scopeOf returns the scope of the container's cgroup: itself under runc, and
+// its parent under crun. A scope that holds the runtime is somebody else's.
+func scopeOf(container, runtime string) string {
+	for _, scope := range []string{container, path.Dir(container)} {
+		if strings.HasSuffix(scope, ".scope") && !within(runtime, scope) {
+			return scope
+		}
+	}
+	return ""
+}
+
+// asRuntime calls f, for a createContainer hook, in the cgroup namespace of the
+// container's runtime. In the container's own, its cgroup is called "/" and
+// the runtime's may be out of reach.
+func asRuntime(f func(init, runtime int) error) error {
+	init, outer, err := ancestors()
+	if err != nil {
+		return fmt.Errorf("find the container's runtime: %w", err)
+	}
+	own, err := os.Open("/proc/self/ns/cgroup")
+	if errors.Is(err, os.ErrNotExist) { // before Linux 4.6
+		return f(init, outer)
+	}
+	if err != nil {
+		return err
+	}
+	defer own.Close()
+	theirs, err := os.Open(procDir(outer) + "/ns/cgroup")
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
+	enter := func(ns *os.File) func() error {
+		return func() error {
+			if err := unix.Setns(int(ns.Fd()), unix.CLONE_NEWCGROUP); err != nil {
+				return fmt.Errorf("enter %s: %w", ns.Name(), err)
+			}
+			return nil
+		}
+	}
+	return onThread(enter(theirs), func() error { return f(init, outer) }, enter(own))
+}
+
+// onThread calls f on a thread that enter has changed. If restore cannot change
+// it back, the thread is discarded.
+func onThread(enter, f, restore func() error) error {
+	done := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		err := enter()
+		if err == nil {
+			err = f()
+			if restoreErr := restore(); restoreErr != nil {
+				done <- errors.Join(err, restoreErr)
+				return
+			}
+		}
+		runtime.UnlockOSThread()
+		done <- err
+	}()
+	return <-done
+}
+
+// ancestors returns our parent, which is in the container, and the nearest
+// ancestor outside its mount namespace: the runtime, or the process of the
+// engine that adopted the container.
+func ancestors() (inner, outer int, err error) {
+	if inner, err = parentOf("/proc/self"); err != nil {
+		return 0, 0, err
+	}
+	inside, err := os.Readlink(procDir(inner) + "/ns/mnt")
+	for ns, pid := inside, inner; err == nil; {
+		if ns != inside {
+			return inner, pid, nil
+		}
+		if pid, err = parentOf(procDir(pid)); err == nil {
+			ns, err = os.Readlink(procDir(pid) + "/ns/mnt")
+		}
+	}
+	return 0, 0, err
+}
+
+// parentOf returns a process's parent as /proc numbers it, unlike getppid.
+func parentOf(proc string) (int, error) {
+	data, err := os.ReadFile(proc + "/stat")
+	if err != nil {
+		return 0, err
+	}
+	// The state and the parent follow the command, which can hold anything.
+	text := string(data)
+	if fields := strings.Fields(text[strings.LastIndexByte(text, ')')+1:]); len(fields) > 1 {
+		if pid, err := strconv.Atoi(fields[1]); err == nil && pid > 0 {
+			return pid, nil
+		}
+	}
+	return 0, fmt.Errorf("%s has no visible parent", proc)
+}

@@ -1,0 +1,265 @@
+package devcgroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/godbus/dbus/v5"
+	"github.com/opencontainers/runtime-spec/specs-go"
+)
+
+// systemd rewrites a scope's device rules from its DeviceAllow property on each
+// reload. It answers in milliseconds, but not during a reload, and on a busy
+// host that can take seconds.
+const systemdDeadline = 5 * time.Second
+
+const (
+	systemdName = "org.freedesktop.systemd1"
+	systemdPath = "/org/freedesktop/systemd1"
+)
+
+// deviceAllow is one entry of the DeviceAllow property.
+type deviceAllow struct {
+	Path, Access string
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// mayUseSystemd reports whether the runtime can have used the systemd driver,
+// which takes "slice:prefix:name" or nothing as the cgroup's path.
+func mayUseSystemd(cgroupsPath string) bool {
+	return (cgroupsPath == "" || strings.Contains(cgroupsPath, ":")) && exists("/run/systemd/system")
+}
+
+func charLink(d Device) string { return "/dev/char/" + d.String() }
+
+// untoldDevices returns those of devices that systemd may not know of. Old runc
+// skips a rule for one device that has no entry in /dev/char or /sys/dev/char,
+// and NVIDIA's driver makes none.
+func untoldDevices(cgroupsPath string, rules []specs.LinuxDeviceCgroup, devices []Device) []Device {
+	if len(devices) == 0 || !mayUseSystemd(cgroupsPath) {
+		return nil
+	}
+	ranges := slices.DeleteFunc(slices.Clone(rules), func(r specs.LinuxDeviceCgroup) bool { return r.Allow && single(r) })
+	return slices.DeleteFunc(slices.Clone(devices), func(d Device) bool {
+		return Allows(ranges, d) || Allows(rules, d) && (exists(charLink(d)) || exists("/sys"+charLink(d)))
+	})
+}
+
+// tellSystemd adds devices to the DeviceAllow property of the container's scope.
+func tellSystemd(g *cgroup, rules []specs.LinuxDeviceCgroup, devices []Device) error {
+	if g.scope == "" || len(devices) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), systemdDeadline)
+	defer cancel()
+	err := allowInScope(ctx, g, rules, devices)
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("no answer in %s", systemdDeadline)
+	}
+	if err != nil {
+		return fmt.Errorf("add devices to systemd unit %s: %w", path.Base(g.scope), err)
+	}
+	return nil
+}
+
+func allowInScope(ctx context.Context, g *cgroup, rules []specs.LinuxDeviceCgroup, devices []Device) error {
+	conn, err := connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	unit := path.Base(g.scope)
+	s, err := readScope(ctx, conn, unit)
+	if err != nil || s.controlGroup != g.scope {
+		return err
+	}
+	if slices.ContainsFunc(s.programs, func(p bpfProgram) bool { return p.Type == "device" }) {
+		// crun 1.23 and later hand systemd the spec's rules as a finished filter.
+		if slices.ContainsFunc(devices, func(d Device) bool { return !Allows(rules, d) }) {
+			return errors.New("it has a fixed device filter; " + useShim)
+		}
+		return nil
+	}
+	// A first entry would turn a scope that allows everything into one that
+	// allows only that entry.
+	if s.policy != "strict" || len(s.allow) == 0 {
+		return nil
+	}
+	var add []deviceAllow
+	for _, d := range devices {
+		entry := deviceAllow{charLink(d), "rw"}
+		if s.has(entry) {
+			continue
+		}
+		if !s.readsNumbers() && !exists(entry.Path) {
+			return fmt.Errorf("systemd %s needs the link %s; create it, pointing to the device node", s.version, entry.Path)
+		}
+		add = append(add, entry)
+	}
+	if len(add) == 0 {
+		return nil
+	}
+	// The call applies the whole list at once, so it would take away whatever
+	// else the runtime allowed without telling systemd.
+	for _, entry := range runtimeEntries(g, rules) {
+		if !s.has(entry) {
+			add = append(add, entry)
+		}
+	}
+	properties := []struct {
+		Name  string
+		Value dbus.Variant
+	}{{"DeviceAllow", dbus.MakeVariant(add)}}
+	const untilReboot = true
+	return conn.Object(systemdName, systemdPath).
+		CallWithContext(ctx, systemdName+".Manager.SetUnitProperties", 0, unit, untilReboot, properties).Err
+}
+
+// runtimeEntries returns what the runtime has allowed and may have kept from
+// systemd: the spec's rules, and the one default device that belongs to a module.
+func runtimeEntries(g *cgroup, rules []specs.LinuxDeviceCgroup) []deviceAllow {
+	entries := specEntries(rules)
+	tun := Device{Major: 10, Minor: 200}
+	if denied, err := g.denied([]Device{tun}); err == nil && len(denied) == 0 {
+		entries = append(entries, deviceAllow{charLink(tun), "rw"})
+	}
+	return entries
+}
+
+// specEntries translates the rules that allow something in the end, as far as
+// systemd can express them.
+func specEntries(rules []specs.LinuxDeviceCgroup) []deviceAllow {
+	var entries []deviceAllow
+	for _, r := range rules {
+		if !r.Allow || anyType(r) || anyNumber(r.Major) {
+			continue
+		}
+		kind, access := "char", ""
+		if r.Type == "b" {
+			kind = "block"
+		}
+		for _, letter := range []string{"r", "w", "m"} {
+			part := r
+			if part.Access = letter; strings.Contains(r.Access, letter) && admitted(rules, part) {
+				access += letter
+			}
+		}
+		switch {
+		case access == "":
+		case single(r):
+			entries = append(entries, deviceAllow{fmt.Sprintf("/dev/%s/%d:%d", kind, *r.Major, *r.Minor), access})
+		default:
+			entries = append(entries, deviceAllow{fmt.Sprintf("%s-%d", kind, *r.Major), access})
+		}
+	}
+	return entries
+}
+
+// connect prefers the system bus. systemd's own socket, which serves hosts that
+// have none, can miss a call that closely follows the handshake.
+func connect(ctx context.Context) (*dbus.Conn, error) {
+	conn, err := dial(ctx, "/run/dbus/system_bus_socket", true)
+	if err == nil || ctx.Err() != nil {
+		return conn, err
+	}
+	return dial(ctx, "/run/systemd/private", false)
+}
+
+func dial(ctx context.Context, socket string, bus bool) (*dbus.Conn, error) {
+	raw, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket, Net: "unix"})
+	if err != nil {
+		return nil, err
+	}
+	conn, err := dbus.DialUnix(raw, dbus.WithContext(ctx))
+	if err != nil {
+		raw.Close()
+		return nil, err
+	}
+	if err = conn.Auth([]dbus.Auth{dbus.AuthExternal("0")}); err == nil && bus {
+		err = conn.Hello()
+	}
+	if err != nil {
+		conn.Close()
+		return nil, fmt.Errorf("connect to %s: %w", socket, err)
+	}
+	return conn, nil
+}
+
+type bpfProgram struct {
+	Type, Path string
+}
+
+// scope holds the properties that decide what to tell systemd.
+type scope struct {
+	version, controlGroup, policy string
+	allow                         []deviceAllow
+	programs                      []bpfProgram
+}
+
+// readScope sends all its questions before it waits for an answer. GetAll would
+// make systemd gather some hundred properties.
+func readScope(ctx context.Context, conn *dbus.Conn, unit string) (s scope, err error) {
+	get := func(object dbus.ObjectPath, kind, property string) *dbus.Call {
+		return conn.Object(systemdName, object).
+			GoWithContext(ctx, "org.freedesktop.DBus.Properties.Get", 0, nil, systemdName+"."+kind, property)
+	}
+	object := unitObject(unit)
+	for _, q := range []struct {
+		call     *dbus.Call
+		into     any
+		optional bool
+	}{
+		{call: get(systemdPath, "Manager", "Version"), into: &s.version},
+		{call: get(object, "Scope", "ControlGroup"), into: &s.controlGroup},
+		{call: get(object, "Scope", "DevicePolicy"), into: &s.policy},
+		{call: get(object, "Scope", "DeviceAllow"), into: &s.allow},
+		{call: get(object, "Scope", "BPFProgram"), into: &s.programs, optional: true}, // since systemd 249
+	} {
+		if err := (<-q.call.Done).Store(q.into); err != nil && (!q.optional || ctx.Err() != nil) {
+			return s, err
+		}
+	}
+	return s, nil
+}
+
+// unitObject returns a unit's D-Bus path, which saves asking for it.
+func unitObject(unit string) dbus.ObjectPath {
+	object := []byte(systemdPath + "/unit/")
+	for i, c := range []byte(unit) {
+		if 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || i > 0 && '0' <= c && c <= '9' {
+			object = append(object, c)
+		} else {
+			object = fmt.Appendf(object, "_%02x", c)
+		}
+	}
+	return dbus.ObjectPath(object)
+}
+
+func (s scope) has(want deviceAllow) bool {
+	return slices.ContainsFunc(s.allow, func(have deviceAllow) bool {
+		return have.Path == want.Path && strings.Trim(want.Access, have.Access) == ""
+	})
+}
+
+// readsNumbers reports whether systemd takes a device's numbers from the name of
+// its /dev/char link, as it does from version 240, so that none need exist.
+func (s scope) readsNumbers() bool {
+	numbers := strings.FieldsFunc(s.version, func(r rune) bool { return r < '0' || r > '9' })
+	if len(numbers) == 0 {
+		return true
+	}
+	version, _ := strconv.Atoi(numbers[0])
+	return version >= 240
+}
