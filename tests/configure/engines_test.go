@@ -15,7 +15,7 @@ import (
 func TestDockerdAcceptsTheResult(t *testing.T) {
 	h := newHost(t, assets.DockerCurrent)
 	validate := simhost.Cmd{Args: []string{"dockerd", "--validate", "--config-file", daemonJSON}}
-	h.WriteFile(daemonJSON, `{"runtime": {}}`, 0o644)
+	h.WriteFile(daemonJSON, `{"default-runtim": "runc"}`, 0o644)
 	if r := h.Run(validate); r.ExitCode == 0 {
 		t.Fatalf("dockerd does not notice a misspelt key: %s", r)
 	}

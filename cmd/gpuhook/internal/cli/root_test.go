@@ -20,7 +20,7 @@ func TestExitStatusAndMessage(t *testing.T) {
 		{"group work", errReported, 1, ""},
 		{"group work", usageErrorf("need %d", 2), 2, "tool: need 2\nRun 'tool group work --help' for usage.\n"},
 		{"group work --no", nil, 2, "tool: unknown flag: --no\nRun 'tool group work --help' for usage.\n"},
-		{"group wrok", nil, 2, "tool: unknown command \"wrok\": did you mean work?\nRun 'tool group --help' for usage.\n"},
+		{"group wort", nil, 2, "tool: unknown command \"wort\": did you mean work?\nRun 'tool group --help' for usage.\n"},
 		{"nothing", nil, 2, "tool: unknown command \"nothing\"\nRun 'tool --help' for usage.\n"},
 	} {
 		root, group := &cobra.Command{Use: "tool"}, &cobra.Command{Use: "group"}

@@ -228,6 +228,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		{Request{Engine: Containerd}, files{configTOML: runcHandler(cri2)}, `make "version = 2" its first line`},
 		{Request{Engine: Containerd}, files{configTOML: "version = 2\nimports = ['@/i']", "i": "\n[x"}, "@/i: line 2: "},
 		{Request{Engine: Containerd}, files{configTOML: "version = 3\n" + cri3 + ".containerd.runtimes.gpuhook.runtime_type = 'kata'"}, "has the type kata"},
+		{Request{Engine: Containerd}, files{configTOML: "version = 2" + strings.Replace(systemdRunc(cri2), "true", "'true'", 1)}, "line 5: SystemdCgroup must be"},
 		{Request{Engine: Podman}, files{hookJSON: "{"}, "gpuhook.json: line 1: "},
 		{Request{Engine: CRIO}, files{crioConf: "crio = 1"}, "line 1: crio must be a table"},
 	} {

@@ -64,6 +64,14 @@ func (p *plan) vetContainerd(c containerdFiles, req Request) error {
 	if shim, _ := document.Lookup(c.entries(), key{req.Name, "runtime_type"}).(string); shim != "" && !isRuncShim(shim) {
 		return fmt.Errorf("%s: runtime %s has the type %s, which cannot run %s; remove or rename it", req.Config, req.Name, shim, req.Program)
 	}
+	for _, l := range c.inForce() {
+		for name := range l.entries() {
+			k := l.runtimes.Child(name, "options", "SystemdCgroup")
+			if _, ok := l.Get(k).(bool); !ok && l.Get(k) != nil {
+				return fmt.Errorf("%s: line %d: SystemdCgroup must be true or false, without quotes", l.path, l.Line(k))
+			}
+		}
+	}
 	if c.major == 1 && c.version >= 3 {
 		p.warnf("%s is config version %d, which the containerd 1 on PATH cannot use", req.Config, c.version)
 	}

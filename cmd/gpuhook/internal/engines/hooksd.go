@@ -167,7 +167,7 @@ func (p *plan) activateHook(who owner, path string) error {
 }
 
 // listHookDir makes the last of files name dir as a folder of hooks. By
-// default neither rootless Podman nor CRI-O looks in /etc. A list replaces
+// default neither Podman, even as root, nor CRI-O looks in /etc. A list replaces
 // the earlier one, so ours repeats the folders in use.
 func (p *plan) listHookDir(who owner, files layers, dir string) {
 	target := files[len(files)-1]

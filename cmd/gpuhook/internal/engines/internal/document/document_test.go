@@ -100,6 +100,8 @@ func TestMalformedFiles(t *testing.T) {
 		{JSON, "\n[]", "line 2: the file must hold one object, in { }"},
 		{JSON, "\xff\xfe{\x00", "line 1: the file is in UTF-16; save it as UTF-8"},
 		{TOML, "a = 1\r\n[b\r\n", "line 2: expected ']' to close table name"},
+		{TOML, "a = 1\nb =\u00a02", "line 2: invalid character U+00A0; TOML takes plain quotes and spaces"},
+		{TOML, "# c\ra = 1\r", "line 1: a line ends in CR alone; save the file with LF or CRLF line ends"},
 		{TOML, "a = 1\n\na = 2\n", "line 3: key a is already defined"},
 		{TOML, "[a]\n[b]\n[a]\n", "line 3: table a already exists"},
 	} {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -19,10 +20,25 @@ func decodeTOML(text string) (Table, error) {
 	root := Table{}
 	err := toml.Unmarshal([]byte(text), &root)
 	if decodeErr, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := decodeErr.Position()
-		return nil, fmt.Errorf("line %d: %s", line, strings.TrimPrefix(err.Error(), "toml: "))
+		return nil, explainTOML(text, decodeErr)
 	}
 	return root, err
+}
+
+func explainTOML(text string, err *toml.DecodeError) error {
+	line, column := err.Position()
+	at := 0
+	for range line - 1 {
+		at = lineEnd(text, at)
+	}
+	rest := text[min(at+column-1, len(text)):]
+	switch r, size := utf8.DecodeRuneInString(rest); {
+	case size > 1 && !unicode.IsControl(r): // the parser would name the character's first byte
+		return fmt.Errorf("line %d: invalid character %#U; TOML takes plain quotes and spaces", line, r)
+	case r == '\r' && !strings.HasPrefix(rest, "\r\n"):
+		return fmt.Errorf("line %d: a line ends in CR alone; save the file with LF or CRLF line ends", line)
+	}
+	return fmt.Errorf("line %d: %s", line, strings.TrimPrefix(err.Error(), "toml: "))
 }
 
 // statement is a [header], or a key = value pair.
