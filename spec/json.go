@@ -1,0 +1,54 @@
+package spec
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/tidwall/gjson"
+)
+
+// decode fills v from a JSON object and words its errors for a person.
+func decode(data []byte, v any) error {
+	if len(bytes.TrimSpace(data)) == 0 {
+		return errors.New("empty, but a JSON object is needed")
+	}
+	// An entry takes at least two bytes, so a small document needs no count.
+	if len(data) > 2*maxItems && json.Valid(data) {
+		if err := countItems(gjson.ParseBytes(data), "the document", 0); err != nil {
+			return err
+		}
+	}
+	err := json.Unmarshal(data, v)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("line %d: %w", lineAt(data, syntax.Offset), err)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if wrong.Field == "" {
+			return fmt.Errorf("a JSON %s, but an object is needed", wrong.Value)
+		}
+		return fmt.Errorf("line %d: %s cannot be a JSON %s", lineAt(data, wrong.Offset), wrong.Field, wrong.Value)
+	}
+	return err
+}
+
+// countItems refuses long lists before they are decoded, because an entry of
+// three bytes can decode to a struct fifty times that size.
+func countItems(value gjson.Result, name string, depth int) (err error) {
+	const deepest = 3 // linux.resources.devices
+	n := 0
+	value.ForEach(func(key, item gjson.Result) bool {
+		if n++; n > maxItems {
+			err = fmt.Errorf("%s has more entries than the limit of %d", name, maxItems)
+		} else if item.Type == gjson.JSON && value.IsObject() && depth < deepest {
+			err = countItems(item, brief(key.Str), depth+1)
+		}
+		return err == nil
+	})
+	return err
+}
+
+func lineAt(data []byte, offset int64) int {
+	return 1 + bytes.Count(data[:min(offset, int64(len(data)))], []byte("\n"))
+}

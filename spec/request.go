@@ -1,0 +1,243 @@
+package spec
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Trust says in which containers the environment may select devices.
+type Trust string
+
+// An image or a pod can set any variable, so a shared host limits their say.
+const (
+	TrustAlways     Trust = "always"
+	TrustPrivileged Trust = "privileged"
+	TrustNever      Trust = "never"
+)
+
+// Policy is the administrator's rules on who may ask for what: the [request]
+// table of the settings, where docs/configuration.md describes each key.
+type Policy struct {
+	Environment           Trust    `toml:"environment"`
+	EnvironmentNamespaces []string `toml:"environment-namespaces"`
+	VolumeMounts          bool     `toml:"volume-mounts"`
+	CDIAnnotations        bool     `toml:"cdi-annotations"`
+	SwarmResources        []string `toml:"swarm-resources"`
+	DefaultCapabilities   []string `toml:"default-capabilities"`
+	AllowedCapabilities   []string `toml:"allowed-capabilities"`
+	Optional              bool     `toml:"optional"`
+	CheckRequirements     bool     `toml:"check-requirements"`
+	IMEXChannels          bool     `toml:"imex-channels"`
+}
+
+// DefaultPolicy returns the rules of a host with no settings.
+func DefaultPolicy() Policy {
+	return Policy{
+		Environment:         TrustAlways,
+		DefaultCapabilities: []string{"compute", "utility"},
+		AllowedCapabilities: Capabilities(),
+		CheckRequirements:   true,
+		IMEXChannels:        true,
+	}
+}
+
+// Request is what a container asks for.
+type Request struct {
+	// Driver is set if it asks for the driver, with or without GPUs.
+	Driver bool `json:"driver"`
+	// Devices holds ids as they were written, or the single word "all".
+	Devices      []string      `json:"devices,omitempty"`
+	Capabilities []string      `json:"capabilities,omitempty"`
+	Requirements []Requirement `json:"requirements,omitempty"`
+	Optional     bool          `json:"optional,omitempty"`
+
+	MIGConfig    bool  `json:"migConfig,omitempty"`
+	MIGMonitor   bool  `json:"migMonitor,omitempty"`
+	IMEXChannels []int `json:"imexChannels,omitempty"`
+	NVSwitch     bool  `json:"nvswitch,omitempty"`
+	GDS          bool  `json:"gds,omitempty"`
+	GDRCopy      bool  `json:"gdrcopy,omitempty"`
+	MOFED        bool  `json:"mofed,omitempty"`
+
+	NVTX  bool `json:"nvtx"`
+	Cache bool `json:"cache"`
+	// SharedCache is the NAME of GPUHOOK_CACHE=shared:NAME.
+	SharedCache string `json:"sharedCache,omitempty"`
+
+	// Origins says where the devices, capabilities, nvtx, cache and optional
+	// parts came from, under those keys.
+	Origins map[string]string `json:"origins,omitempty"`
+	// Ignored holds a sentence for each thing asked that the policy sets aside.
+	Ignored []string `json:"ignored,omitempty"`
+}
+
+// Empty reports whether the container asks for nothing, and so stays untouched.
+func (r Request) Empty() bool { return !r.Driver && !r.NVTX && !r.Cache }
+
+// All reports whether the container asks for every GPU.
+func (r Request) All() bool { return len(r.Devices) == 1 && r.Devices[0] == "all" }
+
+// Request reads what the container asks for. A grant, which a hook passes from
+// its own arguments, counts like the grants in the bundle's hook entries.
+func (b *Bundle) Request(policy Policy, grant ...string) (Request, error) {
+	if b.Sandbox {
+		return Request{}, nil
+	}
+	p := parser{bundle: b, policy: policy, Request: Request{Origins: map[string]string{}}}
+	p.devices(append(b.grants(), grant...))
+	if p.Driver {
+		p.capabilities()
+		p.requirements()
+		p.extraDevices()
+		p.Optional = p.toggle("optional", "GPUHOOK_OPTIONAL", policy.Optional, "1 or 0")
+	}
+	p.NVTX = p.toggle("nvtx", "GPUHOOK_NVTX", p.Driver, "on or off")
+	p.cache()
+	return p.Request, p.err
+}
+
+// parser fills a Request and keeps the first error.
+type parser struct {
+	Request
+	bundle *Bundle
+	policy Policy
+	err    error
+}
+
+func (p *parser) fail(format string, args ...any) {
+	if p.err == nil {
+		p.err = fmt.Errorf(format, args...)
+	}
+}
+
+func (p *parser) lookup(key string) (string, bool) {
+	value, set := p.bundle.LookupEnv(key)
+	return p.bounded(key, value), set
+}
+
+func (p *parser) get(key string) string {
+	value, _ := p.lookup(key)
+	return value
+}
+
+func (p *parser) bounded(what, value string) string {
+	if len(value) > maxValue {
+		p.fail("%s is longer than the limit of %d KiB", what, maxValue>>10)
+		return ""
+	}
+	return strings.TrimSpace(value)
+}
+
+func (p *parser) toggle(part, key string, otherwise bool, valid string) bool {
+	value := p.get(key)
+	p.Origins[part] = key
+	switch strings.ToLower(value) {
+	case "":
+		p.Origins[part] = "default"
+		return otherwise
+	case "on", "1", "true", "yes":
+		return true
+	case "off", "0", "false", "no":
+	default:
+		p.fail("%s=%s is not valid: use %s", key, brief(value), valid)
+	}
+	return false
+}
+
+func (p *parser) cache() {
+	const key = "GPUHOOK_CACHE"
+	mode, name, _ := strings.Cut(p.get(key), ":")
+	if !strings.EqualFold(mode, "shared") {
+		p.Cache = p.toggle("cache", key, p.Driver, "on, off or shared:NAME")
+		return
+	}
+	if !ValidCacheName(name) {
+		p.fail("%s=%s is not valid: NAME in shared:NAME is 1 to 63 letters, digits, '-' or '_', and starts with a letter or digit",
+			key, brief(p.get(key)))
+	}
+	p.Cache, p.SharedCache, p.Origins["cache"] = true, name, key
+}
+
+// ValidCacheName reports whether name can name a shared cache. It becomes part
+// of a host path, so it is a short plain word.
+func ValidCacheName(name string) bool {
+	for i, c := range name {
+		plain := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+		if !plain && (i == 0 || c != '-' && c != '_') {
+			return false
+		}
+	}
+	return name != "" && len(name) <= 63
+}
+
+// Capabilities returns the driver capabilities that a container can ask for.
+func Capabilities() []string {
+	return []string{"compat32", "compute", "display", "graphics", "ngx", "utility", "video"}
+}
+
+func (p *parser) capabilities() {
+	const key = "NVIDIA_DRIVER_CAPABILITIES"
+	value, set := p.lookup(key)
+	asked := splitList(strings.ToLower(value))
+	allowed := p.policy.AllowedCapabilities
+	p.Origins["capabilities"] = key
+	switch {
+	case slices.Contains(asked, "all"):
+		asked = allowed
+	case !set && p.legacyImage():
+		asked, p.Origins["capabilities"] = allowed, legacyOrigin
+	case len(asked) == 0:
+		p.Origins["capabilities"] = "default"
+		for _, name := range p.policy.DefaultCapabilities {
+			if slices.Contains(allowed, name) {
+				asked = append(asked, name)
+			}
+		}
+	}
+	for _, name := range asked {
+		switch {
+		case !slices.Contains(Capabilities(), name):
+			p.fail("%s: unknown capability %s; the valid ones are %s and all", key, brief(name), strings.Join(Capabilities(), ", "))
+		case !slices.Contains(allowed, name):
+			p.fail("%s: capability %q is not allowed on this host; [request] allowed-capabilities has: %s", key, name, strings.Join(allowed, ", "))
+		}
+	}
+	p.Capabilities = slices.Sorted(slices.Values(asked))
+}
+
+const legacyOrigin = "legacy CUDA image (CUDA_VERSION without NVIDIA_REQUIRE_CUDA)"
+
+// legacyImage recognises CUDA images from before the NVIDIA_* variables.
+func (p *parser) legacyImage() bool {
+	return p.bundle.Getenv("CUDA_VERSION") != "" && p.bundle.Getenv("NVIDIA_REQUIRE_CUDA") == ""
+}
+
+func (p *parser) requirements() {
+	if off, _ := strconv.ParseBool(p.get("NVIDIA_DISABLE_REQUIRE")); off || !p.policy.CheckRequirements {
+		return
+	}
+	seen := map[string]bool{}
+	for _, entry := range slices.Backward(p.bundle.Config.Process.Env) {
+		key, value, _ := strings.Cut(entry, "=")
+		if !strings.HasPrefix(key, "NVIDIA_REQUIRE_") || strings.HasPrefix(key, "NVIDIA_REQUIRE_JETPACK") || seen[key] {
+			continue
+		}
+		seen[key] = true
+		if value = p.bounded(key, value); value != "" {
+			p.Requirements = append(p.Requirements, Requirement{Variable: key, Expression: value})
+		}
+	}
+	slices.Reverse(p.Requirements)
+	if !p.legacyImage() {
+		return
+	}
+	version := p.get("CUDA_VERSION")
+	parts := append(strings.Split(version, "."), "0")
+	level := parts[0] + "." + parts[1]
+	if !validVersion(level) {
+		p.fail("CUDA_VERSION=%s is not a version such as 12.4", brief(version))
+	}
+	p.Requirements = append(p.Requirements, Requirement{Variable: "CUDA_VERSION", Expression: "cuda>=" + level})
+}

@@ -1,0 +1,44 @@
+package spec
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+)
+
+// Stage is the point in a container's creation at which a hook runs. Its
+// value is the key of that stage's list under "hooks" in config.json.
+type Stage string
+
+// The stages at which a container can be prepared.
+const (
+	Prestart        Stage = "prestart"
+	CreateRuntime   Stage = "createRuntime"
+	CreateContainer Stage = "createContainer"
+)
+
+// State is the part of the OCI state that a hook needs.
+type State struct {
+	ID string `json:"id"`
+	// PID is meaningless at CreateContainer: runc gives the number inside the
+	// container and crun gives 0.
+	PID    int    `json:"pid"`
+	Bundle string `json:"bundle"`
+}
+
+// ReadState reads the state that a runtime writes to a hook's standard input.
+func ReadState(r io.Reader) (State, error) {
+	var state State
+	data, err := readDocument(r)
+	if err == nil {
+		err = decode(data, &state)
+	}
+	if err == nil && !filepath.IsAbs(state.Bundle) {
+		err = errors.New(`"bundle" must be an absolute path`)
+	}
+	if err != nil {
+		return State{}, fmt.Errorf("read container state: %w", err)
+	}
+	return state, nil
+}
