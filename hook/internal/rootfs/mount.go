@@ -1,0 +1,243 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"path"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// Everything here uses mount(2) on a descriptor's link in /proc, and not the
+// newer mount calls. It is as safe, and there is one path for every kernel.
+
+// Source is the source of each tmpfs that we mount, by which mountinfo shows them.
+const Source = "gpuhook"
+
+// MountTmpfs mounts a new tmpfs on a folder, which it creates if need be. The
+// tmpfs allows exec, and counts as Ours from then on.
+func (r *Root) MountTmpfs(unsafePath string, size int64) (*Dir, error) {
+	target, err := r.MkdirAll(unsafePath)
+	if err != nil {
+		return nil, err
+	}
+	defer target.Close()
+	return r.mountTmpfs(target.h, target.name, size, func() (handle, error) { return r.resolve(target.name) })
+}
+
+func (r *Root) mountTmpfs(target handle, name string, size int64, reopen func() (handle, error)) (*Dir, error) {
+	// mount(2) gives no descriptor, so the path must be walked again. The random
+	// inode limit proves that the walk reached this mount and no other.
+	inodes := 1<<20 + rand.Uint64N(1<<20)
+	options := fmt.Sprintf("mode=755,size=%d,nr_inodes=%d", size, inodes)
+	const flags = unix.MS_NOSUID | unix.MS_NODEV
+	err := error(unix.EINVAL)
+	if r.label != "" {
+		err = unix.Mount(Source, target.path(), "tmpfs", flags, options+",context="+strconv.Quote(r.label))
+	}
+	// Engines pass a label even where SELinux is off, and the kernel then refuses it.
+	if errors.Is(err, unix.EINVAL) && (r.label == "" || !selinuxEnabled()) {
+		err = unix.Mount(Source, target.path(), "tmpfs", flags, options)
+	}
+	if err != nil {
+		return nil, pathError("mount tmpfs on", name, err)
+	}
+	h, err := reopen()
+	if err != nil {
+		return nil, pathError("mount tmpfs on", name, err)
+	}
+	if st := h.statfs(); h.mount == target.mount || st.Type != unix.TMPFS_MAGIC || st.Files != inodes {
+		h.close()
+		return nil, pathError("mount tmpfs on", name, errMoved)
+	}
+	r.places[h.mount] = Ours
+	return &Dir{root: r, h: h, name: name}, nil
+}
+
+var errMoved = errors.New("the folder was moved meanwhile")
+
+func selinuxEnabled() bool {
+	var st unix.Statfs_t
+	//nolint:forbidigo // The host's /sys, outside the root.
+	return unix.Statfs("/sys/fs/selinux", &st) == nil && uint32(st.Type) == unix.SELINUX_MAGIC
+}
+
+// MaskProcDriver mounts a tmpfs on /proc/driver/nvidia. It is the one thing
+// that we do in /proc, and follows no link. It returns nil if the container
+// has no such folder, or has the host's /proc.
+func (r *Root) MaskProcDriver() (*Dir, error) {
+	const name = "/proc/driver/nvidia"
+	walk := func() (handle, error) {
+		h, err := r.openRuntimeMount("/proc", "proc")
+		for _, part := range []string{"driver", "nvidia"} {
+			if err != nil {
+				break
+			}
+			parent := h
+			h, err = parent.child(part)
+			parent.close()
+		}
+		return h, err
+	}
+	target, err := walk()
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, ErrForeign) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, pathError("mask", name, err)
+	}
+	defer target.close()
+	if !target.isDir() || r.fromHost(target) {
+		return nil, nil
+	}
+	return r.mountTmpfs(target, name, 1<<20, walk)
+}
+
+// Seal makes a tmpfs of ours read-only. Mounts in it keep their own flags.
+func (d *Dir) Seal() error {
+	err := unix.Mount("", d.h.path(), "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, "")
+	return pathError("make read-only", d.name, err)
+}
+
+// Sub opens a folder below d, creating what is missing and following no link.
+func (d *Dir) Sub(names ...string) (*Dir, error) {
+	h, err := d.h.child(".")
+	for _, name := range names {
+		if err != nil {
+			break
+		}
+		parent := h
+		h, err = mkdir(parent, name, nil)
+		parent.close()
+	}
+	name := path.Join(d.name, path.Join(names...))
+	if err == nil && (!h.isDir() || h.mount != d.h.mount) {
+		h.close()
+		err = unix.ENOTDIR
+	}
+	if err != nil {
+		return nil, pathError("create folder", name, err)
+	}
+	return &Dir{root: d.root, h: h, name: name}, nil
+}
+
+// Access is what the container may do through a bind mount. None allows setuid.
+type Access uintptr
+
+// The kinds of bind mount.
+const (
+	ReadExecute Access = unix.MS_RDONLY | unix.MS_NODEV
+	ReadWrite   Access = unix.MS_NOEXEC | unix.MS_NODEV
+	// Everything is for caches of compiled code.
+	Everything Access = unix.MS_NODEV
+	// UseDevice is read-only so that the host node's mode cannot be changed.
+	UseDevice Access = unix.MS_RDONLY | unix.MS_NOEXEC
+)
+
+// Bind mounts a host file or folder on a name in d. The source must never be
+// one that the image chooses. A missing name is created, except that no empty
+// file is ever left in the image.
+func (d *Dir) Bind(name, source string, access Access) error {
+	//nolint:forbidigo // The source is the host's, outside the root.
+	fd, err := unix.Open(source, unix.O_PATH|unix.O_CLOEXEC, 0)
+	var from handle
+	if err == nil {
+		from, err = newHandle(fd)
+	}
+	if err == nil {
+		err = d.bind(name, from, access)
+		from.close()
+	}
+	if err != nil {
+		return fmt.Errorf("bind %s on %s: %w", source, path.Join(d.name, name), err)
+	}
+	return nil
+}
+
+// BindFrom mounts a name in a tmpfs of ours on a name in d.
+func (d *Dir) BindFrom(name string, source *Dir, sourceName string, access Access) error {
+	from, err := source.h.child(sourceName)
+	if err == nil {
+		err = d.bind(name, from, access)
+		from.close()
+	}
+	if err != nil {
+		return fmt.Errorf("bind %s on %s: %w", path.Join(source.name, sourceName), path.Join(d.name, name), err)
+	}
+	return nil
+}
+
+func (d *Dir) bind(name string, from handle, access Access) error {
+	var err error
+	switch {
+	case from.isDir():
+		err = unix.Mkdirat(d.h.fd, name, 0o755)
+	case d.root.placeOf(d.h) != Image:
+		err = unix.Mknodat(d.h.fd, name, unix.S_IFREG|0o644, 0)
+	}
+	if err != nil && !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.EROFS) {
+		return err
+	}
+	target, err := d.h.child(name)
+	if err != nil {
+		return err
+	}
+	defer target.close()
+	switch kind := target.mode & unix.S_IFMT; {
+	case target.mount != d.h.mount:
+		return ErrForeign
+	case kind != unix.S_IFDIR && kind != unix.S_IFREG:
+		return errors.New("a link or special file has that name")
+	}
+	if err := unix.Mount(from.path(), target.path(), "", unix.MS_BIND, ""); err != nil {
+		return err
+	}
+	if err := d.restrict(name, from, access); err != nil {
+		// The descriptor is on the covered file, but unmounting steps to the top.
+		if undo := unix.Unmount(target.path(), unix.MNT_DETACH); undo != nil {
+			return fmt.Errorf("%w: %w", ErrUnrestricted, err)
+		}
+		return err
+	}
+	return nil
+}
+
+// ErrUnrestricted means that a bind mount is in place without its flags. The
+// container must not start, however little that mount matters.
+var ErrUnrestricted = errors.New("the mount could be neither restricted nor removed")
+
+// restrict sets the flags of a new bind mount, which takes a second call.
+func (d *Dir) restrict(name string, from handle, access Access) error {
+	mounted, err := d.h.child(name)
+	if err != nil {
+		return err
+	}
+	defer mounted.close()
+	if mounted.mount == d.h.mount || mounted.device != from.device || mounted.inode != from.inode {
+		return errMoved
+	}
+	// A bind joins its source's peer group, so a mount on top would reach the host.
+	if err := unix.Mount("", mounted.path(), "", unix.MS_PRIVATE, ""); err != nil {
+		return err
+	}
+	// The source's own restrictions stay. In a user namespace they are locked anyway.
+	kept := uintptr(from.statfs().Flags) & (unix.MS_RDONLY | unix.MS_NODEV | unix.MS_NOEXEC)
+	if err := unix.Mount("", mounted.path(), "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_NOSUID|kept|uintptr(access), ""); err != nil {
+		return err
+	}
+	if d.root.places[from.mount] == Ours {
+		d.root.places[mounted.mount] = Ours
+	}
+	return nil
+}
+
+// MkdirForUser creates a folder in a tmpfs of ours, for the container's process.
+func (d *Dir) MkdirForUser(name string) error {
+	h, err := mkdir(d.h, name, d.root.user)
+	if err == nil {
+		h.close()
+	}
+	return pathError("create folder", path.Join(d.name, name), errors.Join(err, d.root.owner.assume()))
+}

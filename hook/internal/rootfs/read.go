@@ -1,0 +1,190 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Info describes a file, or if it is missing, the nearest folder above it.
+type Info struct {
+	Exists bool
+	// Path is the part of the path that exists, and what the rest describes.
+	Path     string
+	Place    Place
+	Mode     uint32
+	UID, GID uint32
+	Size     int64
+	// NoExec and ReadOnly describe the mount, in a volume.
+	NoExec, ReadOnly bool
+	// Assumed is set under a mount that does not exist yet, where only the
+	// place and the mount's options are known.
+	Assumed bool
+}
+
+// IsDir reports whether the file exists and is a folder.
+func (i Info) IsDir() bool { return i.Exists && i.Mode&unix.S_IFMT == unix.S_IFDIR }
+
+// IsRegular reports whether the file exists and is a regular file.
+func (i Info) IsRegular() bool { return i.Exists && i.Mode&unix.S_IFMT == unix.S_IFREG }
+
+func clean(unsafePath string) string { return path.Join("/", unsafePath) }
+
+func pathError(op, unsafePath string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: op, Path: unsafePath, Err: err}
+}
+
+// Within reports whether a clean path is dir or lies below it.
+func Within(file, dir string) bool {
+	return strings.HasPrefix(file, dir) && (len(file) == len(dir) || file[len(dir)] == '/')
+}
+
+// Stat describes the file that a path leads to. A missing file is no error.
+func (r *Root) Stat(unsafePath string) (Info, error) {
+	unsafePath = clean(unsafePath)
+	if info, ok := r.assume(unsafePath); ok {
+		return info, nil
+	}
+	h, found, missing, err := r.nearest(unsafePath)
+	if err != nil {
+		return Info{}, pathError("find", unsafePath, err)
+	}
+	defer h.close()
+	info := Info{Exists: len(missing) == 0, Path: found, Place: r.placeOf(h), Mode: h.mode, UID: h.uid, GID: h.gid, Size: h.size}
+	if !info.Place.Own() {
+		flags := h.statfs().Flags
+		info.NoExec, info.ReadOnly = flags&unix.ST_NOEXEC != 0, flags&unix.ST_RDONLY != 0
+	}
+	return info, nil
+}
+
+// assume describes a path under a mount that the runtime has yet to make.
+func (r *Root) assume(unsafePath string) (Info, bool) {
+	for i, destination := range slices.Backward(r.unmounted) {
+		if !Within(unsafePath, destination) {
+			continue
+		}
+		m := r.mounts[i]
+		info := Info{Path: destination, Assumed: true, ReadOnly: slices.Contains(m.Options, "ro")}
+		for _, option := range m.Options {
+			if option == "exec" || option == "noexec" {
+				info.NoExec = option == "noexec"
+			}
+		}
+		switch m.Type {
+		case "proc", "sysfs", "cgroup", "cgroup2", "devpts", "mqueue":
+			info.Place = Kernel
+		case "tmpfs":
+			info.Place = Scratch
+			if destination == "/dev" {
+				info.Place = Dev
+			}
+		}
+		return info, true
+	}
+	return Info{}, false
+}
+
+// read opens a file of the given type and passes it to use. In a volume, both
+// the walk and the open are the process's, so we read nothing that it could not.
+func (r *Root) read(unsafePath string, kind uint32, use func(f *os.File, size int64) error) error {
+	unsafePath = clean(unsafePath)
+	if _, unmounted := r.assume(unsafePath); unmounted {
+		return pathError("read", unsafePath, ErrForeign)
+	}
+	var attempt func(asUser bool) error
+	attempt = func(asUser bool) error {
+		h, err := r.resolve(unsafePath)
+		if err != nil {
+			return err
+		}
+		defer h.close()
+		switch place := r.placeOf(h); {
+		case place == Kernel:
+			return ErrForeign
+		case h.mode&unix.S_IFMT != kind && kind == unix.S_IFDIR:
+			return unix.ENOTDIR
+		case h.mode&unix.S_IFMT != kind:
+			return errors.New("not a regular file")
+		case !place.Own() && !asUser:
+			return r.asUser(func() error { return attempt(true) })
+		}
+		f, err := h.reopen(unsafePath)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		return use(f, h.size)
+	}
+	return pathError("read", unsafePath, attempt(false))
+}
+
+// ReadFile reads a regular file of at most limit bytes.
+func (r *Root) ReadFile(unsafePath string, limit int64) (data []byte, err error) {
+	err = r.read(unsafePath, unix.S_IFREG, func(f *os.File, size int64) error {
+		if size > limit {
+			return fmt.Errorf("larger than the limit of %d KiB", limit>>10)
+		}
+		data = make([]byte, size)
+		_, err := io.ReadFull(f, data)
+		return err
+	})
+	return data, err
+}
+
+// ReadAt passes a regular file to use, which reads the parts that it needs.
+func (r *Root) ReadAt(unsafePath string, use func(io.ReaderAt) error) error {
+	return r.read(unsafePath, unix.S_IFREG, func(f *os.File, _ int64) error { return use(f) })
+}
+
+// List returns up to limit names in a folder, sorted.
+func (r *Root) List(unsafePath string, limit int) (names []string, err error) {
+	err = r.read(unsafePath, unix.S_IFDIR, func(f *os.File, _ int64) error {
+		if names, err = f.Readdirnames(limit); errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	})
+	slices.Sort(names)
+	return names, err
+}
+
+// Empty reports whether a folder holds nothing, not even a mount to come.
+func (r *Root) Empty(unsafePath string) bool {
+	names, err := r.List(unsafePath, 1)
+	return err == nil && len(names) == 0 && !r.MountsBelow(unsafePath)
+}
+
+// MountsBelow reports whether the runtime has yet to mount something under a path.
+func (r *Root) MountsBelow(unsafePath string) bool {
+	return slices.ContainsFunc(r.unmounted, func(destination string) bool { return Within(destination, unsafePath) })
+}
+
+// Readlink returns the target of a link, or "" if the path is not a link.
+func (r *Root) Readlink(unsafePath string) string {
+	unsafePath = clean(unsafePath)
+	dir, err := r.resolve(path.Dir(unsafePath))
+	if err != nil {
+		return ""
+	}
+	defer dir.close()
+	if place := r.placeOf(dir); !place.Own() && place != Scratch {
+		return ""
+	}
+	buf := make([]byte, unix.PathMax)
+	n, err := unix.Readlinkat(dir.fd, path.Base(unsafePath), buf)
+	if err != nil {
+		return ""
+	}
+	return string(buf[:n])
+}

@@ -1,0 +1,201 @@
+package rootfs
+
+import (
+	"errors"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+)
+
+// Dir is a folder that was resolved once, and in which we may create files.
+type Dir struct {
+	root *Root
+	h    handle
+	name string
+}
+
+// Close releases the handle.
+func (d *Dir) Close() { d.h.close() }
+
+// MkdirAll opens a folder in a place of our own, and creates what is missing
+// of it for the container's root.
+func (r *Root) MkdirAll(unsafePath string) (*Dir, error) {
+	return r.mkdirAll(unsafePath, Place.Own, nil)
+}
+
+// mkdirAll creates folders only where allowed says so. A link to nothing is an
+// error: following it would create a path that we never checked.
+func (r *Root) mkdirAll(unsafePath string, allowed func(Place) bool, owner *Credentials) (*Dir, error) {
+	unsafePath = clean(unsafePath)
+	h, _, missing, err := r.nearest(unsafePath)
+	for err == nil {
+		switch {
+		case !h.isDir():
+			err = unix.ENOTDIR
+		case !allowed(r.placeOf(h)):
+			err = ErrForeign
+		case len(missing) == 0:
+			return &Dir{root: r, h: h, name: unsafePath}, nil
+		}
+		parent := h
+		if err == nil {
+			h, err = mkdir(parent, missing[0], owner)
+			missing = missing[1:]
+		}
+		parent.close()
+	}
+	return nil, pathError("create folder", unsafePath, err)
+}
+
+func mkdir(parent handle, name string, owner *Credentials) (handle, error) {
+	// The folder is created as its owner. A chown afterwards could hit another
+	// file that was swapped in.
+	if owner != nil {
+		if err := (&Credentials{UID: owner.UID, GID: owner.GID, Capabilities: AllCapabilities}).assume(); err != nil {
+			return handle{}, err
+		}
+	}
+	if err := unix.Mkdirat(parent.fd, name, 0o755); err != nil && !errors.Is(err, unix.EEXIST) {
+		return handle{}, err
+	}
+	return parent.child(name)
+}
+
+// MkdirForUser creates what is missing of a folder for the container's process.
+// In a volume it has only that process's rights. What exists is left as it is.
+func (r *Root) MkdirForUser(unsafePath string) error {
+	dir, err := r.mkdirAll(unsafePath, Place.Own, r.user)
+	err = errors.Join(err, r.owner.assume())
+	if errors.Is(err, ErrForeign) || errors.Is(err, unix.EACCES) {
+		err = r.asUser(func() (err error) {
+			dir, err = r.mkdirAll(unsafePath, func(p Place) bool { return p != Kernel }, nil)
+			return err
+		})
+	}
+	if dir != nil {
+		dir.Close()
+	}
+	return err
+}
+
+// Link makes a path a symbolic link, replacing the file or link that is there.
+// In a scratch volume it has only the process's rights; in others it refuses.
+func (r *Root) Link(unsafePath, target string) error {
+	link := func(allowed func(Place) bool) error {
+		dir, err := r.mkdirAll(path.Dir(clean(unsafePath)), allowed, nil)
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		return dir.Link(path.Base(unsafePath), target)
+	}
+	err := link(Place.Own)
+	if errors.Is(err, ErrForeign) {
+		return r.asUser(func() error { return link(func(p Place) bool { return p == Scratch }) })
+	}
+	return err
+}
+
+// Link makes a name in the folder a symbolic link, replacing the file or link that is there.
+func (d *Dir) Link(name, target string) error {
+	err := unix.Symlinkat(target, d.h.fd, name)
+	if errors.Is(err, unix.EEXIST) {
+		err = d.replace(name, func(temporary string) error { return unix.Symlinkat(target, d.h.fd, temporary) })
+	}
+	return pathError("create link", path.Join(d.name, name), err)
+}
+
+// WriteFile replaces a name in the folder by rename, so it never writes through
+// a link, hard or symbolic, and a reader sees the old file or the new.
+func (d *Dir) WriteFile(name string, data []byte) error {
+	err := d.replace(name, func(temporary string) error {
+		fd, err := unix.Openat(d.h.fd, temporary, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
+		if err != nil {
+			return err
+		}
+		f := os.NewFile(uintptr(fd), temporary)
+		_, err = f.Write(data)
+		if closed := f.Close(); err == nil {
+			err = closed
+		}
+		return errors.Unwrap(err)
+	})
+	return pathError("write", path.Join(d.name, name), err)
+}
+
+// replace creates a file under a temporary name and renames it. The name is
+// fixed, so that the next start clears what a killed one left; the lock keeps
+// apart containers that share one rootfs.
+func (d *Dir) replace(name string, create func(temporary string) error) error {
+	const temporary = ".gpuhook-new"
+	if d.root.placeOf(d.h) == Image {
+		defer d.lock()()
+	}
+	err := create(temporary)
+	if errors.Is(err, unix.EEXIST) {
+		if err = unix.Unlinkat(d.h.fd, temporary, 0); err == nil {
+			err = create(temporary)
+		}
+	}
+	if err == nil {
+		err = unix.Renameat(d.h.fd, temporary, d.h.fd, name)
+	}
+	if err != nil {
+		_ = unix.Unlinkat(d.h.fd, temporary, 0)
+	}
+	return err
+}
+
+// lock waits only briefly, as a process in a shared rootfs can hold the lock for ever.
+func (d *Dir) lock() (unlock func()) {
+	fd, err := unix.Openat(d.h.fd, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return func() {}
+	}
+	for try := 0; try < 500 && errors.Is(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK); try++ {
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: 1e6}, nil)
+	}
+	return func() { _ = unix.Close(fd) }
+}
+
+// Device is a character device. Its ids are as the caller's user namespace numbers them.
+type Device struct {
+	Major, Minor uint32
+	Mode         uint32
+	UID, GID     uint32
+}
+
+// Mknod creates a device node. One of that name that the runtime made for the
+// same device only gets the owner, if that matters; any other file of that name is an error.
+func (d *Dir) Mknod(name string, device Device) error {
+	return pathError("create device", path.Join(d.name, name), d.mknod(name, device))
+}
+
+func (d *Dir) mknod(name string, device Device) error {
+	number := unix.Mkdev(device.Major, device.Minor)
+	err := unix.Mknodat(d.h.fd, name, unix.S_IFCHR|device.Mode, int(number))
+	existed := errors.Is(err, unix.EEXIST)
+	if err != nil && !existed {
+		return err
+	}
+	h, err := d.h.child(name)
+	if err != nil {
+		return err
+	}
+	defer h.close()
+	switch {
+	case h.mode&unix.S_IFMT != unix.S_IFCHR || h.rdev != number:
+		return errors.New("another file or device has that name")
+	case h.mount != d.h.mount: // The host's own node, bound here.
+		return nil
+	case existed && h.mode&0o006 == 0o006:
+		return nil
+	}
+	if h.uid != device.UID || h.gid != device.GID {
+		if err := unix.Fchownat(h.fd, "", int(device.UID), int(device.GID), unix.AT_EMPTY_PATH); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,160 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"github.com/gpuhook/gpuhook/spec"
+)
+
+// inherit takes over the keys of NVIDIA's toolkit. It sets all that it can
+// even when it returns an error.
+func (s *Settings) inherit(file string, data []byte) error {
+	s.Files = append(s.Files, file)
+	refuse := func(err error) error {
+		return fmt.Errorf(`read the toolkit's settings %s: %w (to ignore that file, set config = "none" under [toolkit] in gpuhook's settings)`, file, err)
+	}
+	var tables map[string]any
+	if err := toml.Unmarshal(data, &tables); err != nil {
+		return refuse(withLine(err, data))
+	}
+	values := map[string]any{}
+	flatten(values, "", tables)
+	var first error
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		switch err := s.inheritKey(key, values[key]); {
+		case errors.Is(err, errNoEquivalent):
+			s.Notes = append(s.Notes, fmt.Sprintf("%s in %s has no equivalent in gpuhook and is ignored", key, file))
+		case err != nil && first == nil:
+			first = refuse(fmt.Errorf("%s = %v: %w", key, values[key], err))
+		}
+	}
+	return first
+}
+
+func flatten(values map[string]any, prefix string, table map[string]any) {
+	for key, value := range table {
+		if inner, ok := value.(map[string]any); ok {
+			flatten(values, prefix+key+".", inner)
+		} else {
+			values[prefix+key] = value
+		}
+	}
+}
+
+var (
+	errNoEquivalent = errors.New("no equivalent")
+	errRestriction  = errors.New("gpuhook cannot enforce this restriction, and grants no GPU while it is set; remove the key")
+)
+
+func (s *Settings) inheritKey(key string, value any) error {
+	on, isBool := value.(bool)
+	text, isText := value.(string)
+	setBool := func(target *bool, to bool) error {
+		if !isBool {
+			return errors.New("expected true or false")
+		}
+		*target = to
+		return nil
+	}
+	setText := func(target *string) error {
+		if !isText {
+			return errors.New("expected text in quotes")
+		}
+		*target = text
+		return nil
+	}
+	switch key {
+	case "disable-require":
+		return setBool(&s.Request.CheckRequirements, !on)
+	case "accept-nvidia-visible-devices-as-volume-mounts":
+		return setBool(&s.Request.VolumeMounts, on)
+	case "accept-nvidia-visible-devices-envvar-when-unprivileged":
+		if !on {
+			s.Request.Environment = spec.TrustPrivileged
+		}
+		return setBool(new(bool), on)
+	case "swarm-resource":
+		s.Request.SwarmResources = commaList(text)
+		return setText(new(string))
+	case "supported-driver-capabilities":
+		if names := commaList(text); !slices.Contains(names, "all") {
+			s.Request.AllowedCapabilities = names
+		}
+		return setText(new(string))
+	case "nvidia-container-cli.root":
+		if text == "/" {
+			return nil
+		}
+		return setText(&s.Driver.Root)
+	case "nvidia-container-cli.load-kmods":
+		return setBool(&s.Driver.LoadModules, on)
+	case "nvidia-container-cli.no-cgroups":
+		return setBool(&s.Devices.EditCgroup, !on)
+	case "nvidia-container-runtime.debug":
+		return setText(&s.Log.File)
+	case "nvidia-container-runtime.log-level":
+		// "info" is in every stock file, so it says nothing of anyone's wishes.
+		if text == "debug" || text == "trace" {
+			s.Log.Level = "debug"
+		}
+		return nil
+	case "nvidia-container-runtime.runtimes":
+		return s.inheritRuntimes(value)
+	case "nvidia-container-runtime.mode":
+		// In this mode a device exists only if a CDI spec on disk defines it.
+		if text == "cdi" {
+			return errRestriction
+		}
+		return nil
+	case "nvidia-container-runtime.modes.legacy.cuda-compat-mode":
+		s.Driver.ForwardCompat = s.Driver.ForwardCompat && text != "disabled"
+		return nil
+	case "features.disable-cuda-compat-lib-hook":
+		return setBool(&s.Driver.ForwardCompat, s.Driver.ForwardCompat && !on)
+	case "features.ignore-imex-channel-requests":
+		return setBool(&s.Request.IMEXChannels, !on)
+	case "features.no-additional-gids-for-device-nodes":
+		return setBool(&s.Devices.ProcessGroup, !on)
+	}
+	return unmapped(key, value)
+}
+
+func (s *Settings) inheritRuntimes(value any) error {
+	list, ok := value.([]any)
+	if !ok {
+		return errors.New("expected a list")
+	}
+	if len(list) > 0 {
+		s.Runtime.Programs = nil
+	}
+	for _, item := range list {
+		s.Runtime.Programs = append(s.Runtime.Programs, fmt.Sprint(item))
+	}
+	return nil
+}
+
+// unmapped judges a key that has no equivalent. By the toolkit's naming, a
+// switch that starts with one of a few words takes something away.
+func unmapped(key string, value any) error {
+	leaf := key[strings.LastIndexByte(key, '.')+1:]
+	word, _, _ := strings.Cut(leaf, "-")
+	switch on, isBool := value.(bool); {
+	case key == "nvidia-container-cli.no-pivot":
+	case isBool && !on && word == "accept", on && slices.Contains([]string{"disable", "ignore", "no", "deny", "require"}, word):
+		return errRestriction
+	}
+	if text := fmt.Sprint(value); text == "false" || text == "" || text == "[]" {
+		return nil
+	}
+	return errNoEquivalent
+}
+
+func commaList(text string) []string {
+	return strings.FieldsFunc(text, func(c rune) bool { return c == ',' || c == ' ' })
+}
