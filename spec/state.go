@@ -25,6 +25,8 @@ type State struct {
 	// container and crun gives 0.
 	PID    int    `json:"pid"`
 	Bundle string `json:"bundle"`
+	// Root is not in the specification. Only crun sends it.
+	Root string `json:"root"`
 }
 
 // ReadState reads the state that a runtime writes to a hook's standard input.

@@ -1,9 +1,11 @@
 package rootfs
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"path"
 	"strconv"
 
@@ -54,6 +56,28 @@ func (r *Root) mountTmpfs(target handle, name string, size int64, reopen func() 
 	}
 	r.places[h.mount] = Ours
 	return &Dir{root: r, h: h, name: name}, nil
+}
+
+// IsOurTmpfs reports whether a path is on a tmpfs that MountTmpfs made, in this
+// process or another.
+func (r *Root) IsOurTmpfs(unsafePath string) bool {
+	h, err := r.resolve(clean(unsafePath))
+	if err != nil {
+		return false
+	}
+	defer h.close()
+	if r.places[h.mount] == Image || h.statfs().Type != unix.TMPFS_MAGIC {
+		return false
+	}
+	//nolint:forbidigo // The host's /proc, outside the root.
+	mounts, _ := os.ReadFile("/proc/thread-self/mountinfo")
+	prefix := []byte(strconv.FormatUint(h.mount, 10) + " ")
+	for line := range bytes.Lines(mounts) {
+		if bytes.HasPrefix(line, prefix) {
+			return bytes.Contains(line, []byte(" - tmpfs "+Source+" "))
+		}
+	}
+	return false
 }
 
 var errMoved = errors.New("the folder was moved meanwhile")

@@ -27,6 +27,13 @@ type Info struct {
 	// Assumed is set under a mount that does not exist yet, where only the
 	// place and the mount's options are known.
 	Assumed bool
+
+	device, inode uint64
+}
+
+// Same reports whether both describe one existing file.
+func (i Info) Same(other Info) bool {
+	return i.Exists && other.Exists && i.device == other.device && i.inode == other.inode
 }
 
 // IsDir reports whether the file exists and is a folder.
@@ -60,7 +67,7 @@ func (r *Root) Stat(unsafePath string) (Info, error) {
 		return Info{}, pathError("find", unsafePath, err)
 	}
 	defer h.close()
-	info := Info{Exists: len(missing) == 0, Path: found, Place: r.placeOf(h), Mode: h.mode, UID: h.uid, GID: h.gid, Size: h.size}
+	info := Info{Exists: len(missing) == 0, Path: found, Place: r.placeOf(h), Mode: h.mode, UID: h.uid, GID: h.gid, Size: h.size, device: h.device, inode: h.inode}
 	if !info.Place.Own() {
 		flags := h.statfs().Flags
 		info.NoExec, info.ReadOnly = flags&unix.ST_NOEXEC != 0, flags&unix.ST_RDONLY != 0

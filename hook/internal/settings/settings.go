@@ -4,12 +4,12 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/gpuhook/gpuhook/hook/internal/driver"
@@ -56,9 +56,10 @@ type Settings struct {
 		Config string `toml:"config"`
 	} `toml:"toolkit"`
 
-	// Files lists the files that were read, and Notes has a sentence for each
-	// of the toolkit's keys that is set and has no equivalent.
-	Files []string `toml:"-"`
+	// File and ToolkitFile are the files that were read, if any.
+	File        string `toml:"-"`
+	ToolkitFile string `toml:"-"`
+	// Notes has a sentence for each of the toolkit's keys that is set and has no equivalent.
 	Notes []string `toml:"-"`
 }
 
@@ -110,7 +111,7 @@ func Load(ours, toolkit []string) (Settings, error) {
 	merged := Defaults()
 	inherited := merged.inherit(theirs, text)
 	if err := merged.overlay(file, data); err != nil {
-		return s, fmt.Errorf("%w (the value comes from %s)", err, theirs)
+		return s, err
 	}
 	return merged, inherited
 }
@@ -118,13 +119,13 @@ func Load(ours, toolkit []string) (Settings, error) {
 // overlay sets the keys that our file names.
 func (s *Settings) overlay(file string, data []byte) error {
 	if file != "" {
-		s.Files = append(s.Files, file)
+		s.File = file
 		if err := decodeStrict(data, s); err != nil {
 			return fmt.Errorf("read settings %s: %w", file, err)
 		}
 	}
 	if err := s.validate(); err != nil {
-		return fmt.Errorf("read settings %s: %w", strings.Join(s.Files, " and "), err)
+		return fmt.Errorf("read settings %s: %w", cmp.Or(s.ToolkitFile, file), err)
 	}
 	return nil
 }

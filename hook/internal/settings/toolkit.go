@@ -15,7 +15,7 @@ import (
 // inherit takes over the keys of NVIDIA's toolkit. It sets all that it can
 // even when it returns an error.
 func (s *Settings) inherit(file string, data []byte) error {
-	s.Files = append(s.Files, file)
+	s.ToolkitFile = file
 	refuse := func(err error) error {
 		return fmt.Errorf(`read the toolkit's settings %s: %w (to ignore that file, set config = "none" under [toolkit] in gpuhook's settings)`, file, err)
 	}

@@ -1,0 +1,280 @@
+package hook
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/gpuhook/gpuhook/hook/internal/devcgroup"
+	"github.com/gpuhook/gpuhook/hook/internal/driver"
+	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
+)
+
+// ourTmpfsSize leaves room for the largest loader cache. Only what is written takes memory.
+const ourTmpfsSize = 2 * maxLoaderCache
+
+// applier carries out a plan. It decides nothing, except that a failure in
+// what the driver needs stops the start, and any other becomes a warning.
+type applier struct {
+	*planner
+	// dirs holds each tmpfs that we mounted, and the folders opened in them.
+	dirs map[string]*rootfs.Dir
+	// mounted lists each tmpfs that is made read-only at the end.
+	mounted []string
+	// unsafe is a failure in an extra that still has to stop the start.
+	unsafe error
+}
+
+// apply carries out the plan, while the device cgroup is opened elsewhere.
+func (p *planner) apply(granted <-chan error) error {
+	a := &applier{planner: p, dirs: map[string]*rootfs.Dir{}}
+	defer func() {
+		for _, dir := range a.dirs {
+			dir.Close()
+		}
+	}()
+	err := a.applyFiles()
+	switch cgroupErr := <-granted; {
+	case err != nil:
+		return err
+	case errors.Is(cgroupErr, devcgroup.ErrNotPersistent):
+		a.warn("systemd", "%v", cgroupErr)
+	case cgroupErr != nil:
+		return cgroupErr
+	}
+	a.lap("cgroup")
+	if dir := a.dirs[a.ReportDir]; dir != nil {
+		a.extra("report", dir.WriteFile(reportName, a.report()))
+	}
+	for _, dir := range a.mounted {
+		if err := a.dirs[dir].Seal(); err != nil {
+			return err
+		}
+	}
+	a.lap("report")
+	return a.unsafe
+}
+
+func (a *applier) applyFiles() error {
+	for _, dir := range append([]string{a.ReportDir, a.DriverDir}, a.Covered...) {
+		if err := a.mountTmpfs(dir); err != nil && a.driver != nil && dir == a.DriverDir {
+			return err
+		} else if err != nil {
+			a.extra("folder", err)
+		}
+	}
+	if err := a.createNodes(); err != nil {
+		return err
+	}
+	for _, f := range a.Files {
+		switch err := a.bindFile(f); {
+		case f.Kind == string(driver.Library) && err != nil:
+			return err
+		case f.Kind == kindHeaders:
+			a.extra("nvtx", err)
+		default:
+			a.extra("driver-part-missing", err)
+		}
+	}
+	a.lap("mounts")
+	for _, l := range a.Links {
+		if !a.inDriverDir(l.Path) {
+			a.extra("link", a.linkOutside(l))
+		} else if err := a.inFolderOf(l.Path, func(dir *rootfs.Dir, name string) error { return dir.Link(name, l.Target) }); err != nil {
+			return err
+		}
+	}
+	for _, f := range a.Loader {
+		if err := a.writeLoaderFile(f); err != nil && f.Required {
+			return err
+		} else if err != nil {
+			a.extra("loader-cache", err)
+		}
+	}
+	a.lap("links")
+	if a.driver != nil {
+		a.extra("proc", a.maskProc())
+	}
+	a.createCaches()
+	a.lap("caches")
+	return nil
+}
+
+// extra turns a failure into a warning.
+func (a *applier) extra(code string, err error) {
+	if errors.Is(err, rootfs.ErrUnrestricted) {
+		a.unsafe = err
+	} else if err != nil {
+		a.warn(code, "%.400s", err.Error())
+	}
+}
+
+func (a *applier) mountTmpfs(dir string) error {
+	if dir == "" || a.dirs[dir] != nil {
+		return nil
+	}
+	mounted, err := a.root.MountTmpfs(dir, ourTmpfsSize)
+	if err == nil {
+		a.dirs[dir], a.mounted = mounted, append(a.mounted, dir)
+	}
+	return err
+}
+
+func (a *applier) inDriverDir(file string) bool {
+	return a.DriverDir != "" && rootfs.Within(file, a.DriverDir)
+}
+
+// inFolderOf calls f with a file's folder, which it creates, and its name. In
+// DriverDir it walks from the tmpfs's own descriptor, and not from the root.
+func (a *applier) inFolderOf(file string, f func(dir *rootfs.Dir, name string) error) (err error) {
+	parent := path.Dir(file)
+	dir := a.dirs[parent]
+	switch {
+	case dir != nil:
+	case a.inDriverDir(parent):
+		if dir, err = a.dirs[a.DriverDir].Sub(strings.Split(parent[len(a.DriverDir)+1:], "/")...); err != nil {
+			return err
+		}
+		a.dirs[parent] = dir
+	default:
+		if dir, err = a.root.MkdirAll(parent); err != nil {
+			return err
+		}
+		defer dir.Close()
+	}
+	return f(dir, path.Base(file))
+}
+
+func (a *applier) bindFile(f File) error {
+	return a.inFolderOf(f.Path, func(dir *rootfs.Dir, name string) error {
+		switch {
+		case f.Content != nil:
+			return dir.WriteFile(name, f.Content)
+		case f.Writable:
+			return dir.Bind(name, f.Source, rootfs.ReadWrite)
+		default:
+			return dir.Bind(name, f.Source, rootfs.ReadExecute)
+		}
+	})
+}
+
+func (a *applier) linkOutside(l Link) error {
+	if a.root.Readlink(l.Path) == l.Target {
+		return nil
+	}
+	return a.root.Link(l.Path, l.Target)
+}
+
+func (a *applier) writeLoaderFile(f LoaderFile) error {
+	return a.inFolderOf(f.Path, func(dir *rootfs.Dir, name string) error {
+		var unwritten error
+		if !f.Bind {
+			// On a full disk, a mount still gets the driver found.
+			if unwritten = dir.WriteFile(name, f.Content); unwritten == nil || !f.Required {
+				return unwritten
+			}
+		}
+		ours := a.dirs[a.DriverDir]
+		err := ours.WriteFile(name, f.Content)
+		if err == nil {
+			err = dir.BindFrom(name, ours, name, rootfs.ReadExecute)
+		}
+		if unwritten != nil && err != nil {
+			return unwritten
+		}
+		a.extra("loader-cache", unwritten)
+		return err
+	})
+}
+
+// createNodes makes the nodes that the runtime has not.
+func (a *applier) createNodes() error {
+	// A tmpfs of a user namespace holds no usable node, so the host's are bound.
+	bind := a.host.rootless || a.ids.mapped()
+	for _, n := range a.Nodes {
+		if a.ids.mapped() && n.Mode&0o004 == 0 {
+			a.warn("node-mode", "%s has mode %04o, so a container in a user namespace may be unable to open it; make it 0666 on the host", n.HostPath, n.Mode)
+		}
+		if info := a.stat(n.Path); info.Exists && (bind || !info.Place.Own()) {
+			continue
+		}
+		err := a.inFolderOf(n.Path, func(dir *rootfs.Dir, name string) error {
+			if bind {
+				return dir.Bind(name, n.HostPath, rootfs.UseDevice)
+			}
+			return dir.Mknod(name, rootfs.Device{Major: n.Major, Minor: n.Minor, Mode: n.Mode, UID: n.UID, GID: n.GID})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	for _, n := range a.Nodes {
+		for _, link := range n.Links {
+			if !a.exists(link) {
+				a.extra("link", a.root.Link(link, n.Path))
+			}
+		}
+	}
+	a.lap("devices")
+	return nil
+}
+
+// maskProc hides the other GPUs under /proc/driver/nvidia.
+func (a *applier) maskProc() error {
+	// The host's folder is read only if the container has one to mask.
+	if !a.exists("/proc/driver/nvidia") {
+		return nil
+	}
+	files, err := driver.ProcMask(a.nodeRequest)
+	if err != nil || len(files) == 0 {
+		return err
+	}
+	mask, err := a.root.MaskProcDriver()
+	if err != nil || mask == nil {
+		return err
+	}
+	defer mask.Close()
+	for _, f := range files {
+		parts := strings.Split(f.Path, "/")
+		name := parts[len(parts)-1]
+		dir, err := mask.Sub(parts[:len(parts)-1]...)
+		if err != nil {
+			return errors.Join(err, mask.Seal())
+		}
+		if f.Source != "" {
+			err = dir.Bind(name, f.Source, rootfs.ReadExecute)
+		} else {
+			err = dir.WriteFile(name, f.Content)
+		}
+		dir.Close()
+		a.extra("proc", err)
+	}
+	return mask.Seal()
+}
+
+func (a *applier) createCaches() {
+	var store *rootfs.Dir
+	for i, c := range a.Caches {
+		var err error
+		switch c.Action {
+		case CacheCreate:
+			err = a.root.MkdirForUser(c.Path)
+		case CacheTmpfs:
+			if store == nil {
+				if store, err = a.root.MountTmpfs(a.ReportDir+"/cache", a.host.Settings.Cache.TmpfsSize.Bytes); err != nil {
+					break
+				}
+				defer store.Close()
+			}
+			slot := strconv.Itoa(i)
+			if err = store.MkdirForUser(slot); err == nil {
+				err = a.inFolderOf(c.Path, func(dir *rootfs.Dir, name string) error { return dir.BindFrom(name, store, slot, rootfs.Everything) })
+			}
+		}
+		if err != nil {
+			a.extra("cache-unwritable", fmt.Errorf("no cache folder (%s): %w", c.Reason, err))
+		}
+	}
+}

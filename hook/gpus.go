@@ -1,0 +1,200 @@
+package hook
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpuhook/gpuhook/nvml"
+)
+
+// target is a GPU, by its place in the inventory, and one of its MIG devices or wholeGPU.
+type target struct{ gpu, mig int }
+
+const wholeGPU = -1
+
+// spellings maps every id that names a device, in lower case, to that device.
+func spellings(inventory *nvml.Inventory) map[string]target {
+	ids := make(map[string]target, 4*len(inventory.GPUs))
+	for g, gpu := range inventory.GPUs {
+		index, uuid := strconv.Itoa(gpu.Index), strings.ToLower(gpu.UUID)
+		for _, id := range []string{index, "gpu" + index, uuid, gpu.PCIAddress} {
+			ids[id] = target{g, wholeGPU}
+		}
+		for m, mig := range gpu.MIG {
+			slot := ":" + strconv.Itoa(mig.Index)
+			old := fmt.Sprintf("mig-%s/%d/%d", uuid, mig.GPUInstance, mig.ComputeInstance)
+			for _, id := range []string{index + slot, "mig" + index + slot, uuid + slot, strings.ToLower(mig.UUID), old} {
+				ids[id] = target{g, m}
+			}
+		}
+	}
+	delete(ids, "")
+	return ids
+}
+
+// canonicalID lowers an id's case, and spells a PCI address as sysfs does:
+// nvidia-smi prints a domain of eight digits and lspci none.
+func canonicalID(id string) string {
+	id = strings.ToLower(id)
+	parts := strings.Split(id, ":")
+	if len(parts) < 2 || !strings.Contains(parts[len(parts)-1], ".") {
+		return id
+	}
+	if len(parts) == 2 {
+		return "0000:" + id
+	}
+	if domain, err := strconv.ParseUint(parts[0], 16, 32); err == nil {
+		return fmt.Sprintf("%04x%s", domain, id[len(parts[0]):])
+	}
+	return id
+}
+
+// selectGPUs returns the GPUs that ids name, in index order, and the failed
+// ones that "all" passed over.
+func selectGPUs(inventory *nvml.Inventory, ids []string, skipFailed bool) (granted, skipped []nvml.GPU, err error) {
+	if len(ids) > 0 && len(inventory.GPUs) == 0 {
+		return nil, nil, errNoGPU
+	}
+	if len(ids) == 1 && ids[0] == "all" {
+		return selectAll(inventory, skipFailed)
+	}
+	known := spellings(inventory)
+	chosen := map[target]bool{}
+	for _, id := range ids {
+		t, ok := known[canonicalID(id)]
+		if !ok {
+			return nil, nil, fmt.Errorf("%.100q is an unknown device. This host has: %s", id, describeGPUs(inventory.GPUs))
+		}
+		if gpu := inventory.GPUs[t.gpu]; gpu.Error != "" {
+			return nil, nil, fmt.Errorf("%s has failed: %s", nameGPU(gpu), gpu.Error)
+		}
+		chosen[t], chosen[target{t.gpu, wholeGPU}] = true, true
+	}
+	for g, gpu := range inventory.GPUs {
+		if !chosen[target{g, wholeGPU}] {
+			continue
+		}
+		instances := gpu.MIG
+		gpu.MIG = nil
+		for m, mig := range instances {
+			if chosen[target{g, m}] {
+				gpu.MIG = append(gpu.MIG, mig)
+			}
+		}
+		granted = append(granted, gpu)
+	}
+	return granted, nil, nil
+}
+
+func selectAll(inventory *nvml.Inventory, skipFailed bool) (granted, skipped []nvml.GPU, err error) {
+	for _, gpu := range inventory.GPUs {
+		switch {
+		case gpu.Error == "":
+			granted = append(granted, gpu)
+		case skipFailed:
+			skipped = append(skipped, gpu)
+		default:
+			return nil, nil, fmt.Errorf(`%s has failed: %s. Name the GPUs that work, or set failed = "skip" under [devices]. This host has: %s`,
+				nameGPU(gpu), gpu.Error, describeGPUs(inventory.GPUs))
+		}
+	}
+	if len(granted) == 0 {
+		return nil, nil, fmt.Errorf("every GPU has failed; %s: %s", nameGPU(skipped[0]), skipped[0].Error)
+	}
+	return granted, skipped, nil
+}
+
+func nameGPU(gpu nvml.GPU) string {
+	return fmt.Sprintf("GPU %d (%s)", gpu.Index, cmp.Or(gpu.UUID, gpu.PCIAddress, gpu.Name, "unidentified"))
+}
+
+// describeGPUs lists devices on one line, as engines fold or cut others.
+func describeGPUs(gpus []nvml.GPU) string {
+	var items []string
+	for _, gpu := range gpus {
+		name := gpu.Name
+		if gpu.Error != "" {
+			name = "failed"
+		}
+		items = append(items, fmt.Sprintf("%d %s (%s)", gpu.Index, gpu.UUID, name))
+		for _, mig := range gpu.MIG {
+			items = append(items, fmt.Sprintf("%d:%d %s (%s)", gpu.Index, mig.Index, mig.UUID, mig.Name))
+		}
+	}
+	return strings.Join(items, ", ")
+}
+
+func (p *planner) grantGPUs(inventory *nvml.Inventory) error {
+	granted, skipped, err := selectGPUs(inventory, p.Request.Devices, p.host.Settings.Devices.Failed == "skip")
+	if errors.Is(err, errNoGPU) {
+		return err
+	}
+	if err != nil {
+		return fmt.Errorf("%s, but %w", p.asked(), err)
+	}
+	p.GPUs = granted
+	for _, gpu := range skipped {
+		p.warn("gpu-failed", "%s is left out, as it has failed: %s", nameGPU(gpu), gpu.Error)
+	}
+	for _, gpu := range granted {
+		if gpu.MIGEnabled && len(gpu.MIG) == 0 && !p.Request.MIGConfig {
+			p.warn("mig-no-instance", "%s is in MIG mode and none of its instances is granted, so CUDA cannot use it; ask for one, as in %d:0",
+				nameGPU(gpu), gpu.Index)
+		}
+	}
+	return nil
+}
+
+// grant returns the ids by which the hook will find the same devices.
+func (p *planner) grant() []string {
+	if p.Request.All() {
+		return []string{"all"}
+	}
+	var ids []string
+	for _, gpu := range p.GPUs {
+		if len(gpu.MIG) == 0 {
+			ids = append(ids, cmp.Or(gpu.UUID, strconv.Itoa(gpu.Index)))
+		}
+		for _, mig := range gpu.MIG {
+			ids = append(ids, cmp.Or(mig.UUID, fmt.Sprintf("%d:%d", gpu.Index, mig.Index)))
+		}
+	}
+	if len(ids) == 0 {
+		return []string{"none"}
+	}
+	return ids
+}
+
+// checkCUDAVisibleDevices warns if CUDA would see none of the granted GPUs.
+// CUDA reads the list up to its first invalid entry, so the first decides.
+func (p *planner) checkCUDAVisibleDevices() {
+	value, set := p.bundle.LookupEnv("CUDA_VISIBLE_DEVICES")
+	if !set || len(p.GPUs) == 0 {
+		return
+	}
+	first, _, _ := strings.Cut(value, ",")
+	first = strings.ToLower(strings.TrimSpace(first))
+	var uuids []string
+	count := 0
+	for _, gpu := range p.GPUs {
+		count += max(1, len(gpu.MIG))
+		uuids = append(uuids, gpu.UUID, "MIG-"+gpu.UUID)
+		for _, mig := range gpu.MIG {
+			uuids = append(uuids, mig.UUID)
+		}
+	}
+	if n, err := strconv.Atoi(first); err == nil && n >= 0 && n < count {
+		return
+	}
+	// A UUID may be cut short, and the old MIG form goes on after the GPU's.
+	prefix, _, _ := strings.Cut(first, "/")
+	if len(prefix) > len("gpu-") && slices.ContainsFunc(uuids, func(uuid string) bool { return strings.HasPrefix(strings.ToLower(uuid), prefix) }) {
+		return
+	}
+	p.warn("cuda-visible-devices", "CUDA_VISIBLE_DEVICES=%.100q hides every granted GPU, so cuInit will fail with CUDA_ERROR_NO_DEVICE: "+
+		"inside the container they are numbered from 0 to %d; use those numbers, or unset the variable", value, count-1)
+}

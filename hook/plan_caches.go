@@ -1,0 +1,211 @@
+package hook
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
+)
+
+// wantedCache is a folder that tools write to.
+type wantedCache struct {
+	dir, reason string
+	// leaves are the folders in it that tools use. If the folder holds files of
+	// the image's and cannot be written, each is provided on its own.
+	leaves []string
+	// code is set if compiled code is loaded from it.
+	code bool
+}
+
+// cacheVariables name a tool's folder, or with below, the folder above it.
+var cacheVariables = [...]struct {
+	key, below string
+	code       bool
+}{
+	{"CUDA_CACHE_PATH", "", false},
+	{"CUPY_CACHE_DIR", "", false},
+	{"FLASHINFER_CUBIN_DIR", "", false},
+	{"FLASHINFER_WORKSPACE_BASE", ".cache/flashinfer", true},
+	{"HF_HOME", "", false},
+	{"HF_HUB_CACHE", "", false},
+	{"JAX_COMPILATION_CACHE_DIR", "", false},
+	{"NUMBA_CACHE_DIR", "", false},
+	{"PYTORCH_KERNEL_CACHE_PATH", "", false},
+	{"TORCHINDUCTOR_CACHE_DIR", "", true},
+	{"TORCH_EXTENSIONS_DIR", "", true},
+	{"TRITON_CACHE_DIR", "", true},
+	{"TRITON_HOME", ".triton", true},
+	{"VLLM_CACHE_ROOT", "", true},
+	{"VLLM_CONFIG_ROOT", "", false},
+}
+
+// cacheHome is XDG_CACHE_HOME or its default.
+func (p *planner) cacheHome() string {
+	if dir := p.bundle.Getenv("XDG_CACHE_HOME"); path.IsAbs(dir) {
+		return path.Clean(dir)
+	}
+	return path.Join(p.image.home, ".cache")
+}
+
+func (p *planner) wantedCaches() []wantedCache {
+	base, home := p.cacheHome(), p.image.home
+	wanted := []wantedCache{
+		{base, "the base of most caches", []string{"torch", "torch_extensions", "numba", "vllm", "flashinfer", "huggingface"}, true},
+		// PyTorch does not create what lies above its kernel cache.
+		{base + "/torch/kernels", "PyTorch's kernel cache", nil, false},
+	}
+	if info := p.stat(home); !info.Exists && !info.Assumed || !p.writable(info) {
+		const reason = "HOME is not writable"
+		wanted = append(wanted,
+			wantedCache{path.Join(home, ".cache"), reason, []string{"flashinfer"}, true},
+			wantedCache{path.Join(home, ".nv"), reason, []string{"ComputeCache"}, false},
+			wantedCache{path.Join(home, ".triton"), reason, []string{"cache"}, true},
+			wantedCache{path.Join(home, ".cupy"), reason, []string{"kernel_cache"}, false},
+			wantedCache{path.Join(home, ".config"), reason, []string{"vllm"}, false},
+		)
+	}
+	for _, v := range cacheVariables {
+		switch value := p.bundle.Getenv(v.key); {
+		case path.IsAbs(value):
+			wanted = append(wanted, wantedCache{path.Join(value, v.below), v.key, nil, v.code})
+		case value != "":
+			p.skip("cache", "%s=%.100q is not an absolute path", v.key, value)
+		}
+	}
+	// A folder is provided before those in it.
+	slices.SortStableFunc(wanted, func(a, b wantedCache) int { return cmp.Compare(a.dir, b.dir) })
+	return wanted
+}
+
+func (p *planner) planCaches() {
+	if name := p.Request.SharedCache; name != "" {
+		p.warn("cache-not-shared", "the cache %q is private, as [cache] allow-shared does not permit that name", name)
+	}
+	for _, w := range p.wantedCaches() {
+		p.planCache(w)
+	}
+	p.checkInductorCache()
+}
+
+func (p *planner) planCache(w wantedCache) {
+	plan := func(action CacheAction) {
+		p.Caches = append(p.Caches, Cache{Path: w.dir, Action: action, Reason: w.reason})
+	}
+	for _, c := range p.Caches {
+		if c.Path == w.dir {
+			return
+		}
+		if c.Action == CacheTmpfs && rootfs.Within(w.dir, c.Path) {
+			plan(CacheCreate)
+			return
+		}
+	}
+	info, err := p.root.Stat(w.dir)
+	switch {
+	case err != nil:
+		p.warn("cache-unwritable", "no cache folder (%s): %.300s", w.reason, err.Error())
+	case info.Place == rootfs.Kernel || p.inOurFolders(w.dir):
+		p.warn("cache-unwritable", "no cache folder at %.200q (%s): that is no place for one", w.dir, w.reason)
+	case !info.Assumed && info.Mode&unix.S_IFMT != unix.S_IFDIR:
+		p.warn("cache-unwritable", "no cache folder at %.200q (%s): %.200q is not a folder", w.dir, w.reason, info.Path)
+	case info.Place != rootfs.Image:
+		p.planVolumeCache(w, info, plan)
+	case info.Exists && p.writable(info):
+		plan(CacheExists)
+	case !info.Exists && !p.readOnlyRoot() && !p.root.MountsBelow(w.dir):
+		plan(CacheCreate)
+	case p.host.Settings.Cache.TmpfsSize.Bytes > 0 && p.ReportDir != "" && p.makeMountPoint(w.dir):
+		plan(CacheTmpfs)
+	case len(w.leaves) > 0 && (p.root.MountsBelow(w.dir) || info.Exists && !p.root.Empty(w.dir)):
+		for _, leaf := range w.leaves {
+			p.planCache(wantedCache{path.Join(w.dir, leaf), w.reason, nil, w.code})
+		}
+	default:
+		p.warnUnwritable(w, "mount a writable volume there")
+	}
+}
+
+// planVolumeCache leaves it to the kernel, and the process's own rights,
+// whether a folder can be made in a volume.
+func (p *planner) planVolumeCache(w wantedCache, info rootfs.Info, plan func(CacheAction)) {
+	if info.NoExec && w.code {
+		p.warn("cache-noexec", "%.200q (%s) is on a noexec mount, so compiled kernels cannot be loaded from it; mount it with exec", w.dir, w.reason)
+	}
+	switch {
+	case !p.writable(info):
+		p.warnUnwritable(w, "change that volume's owner, mode or options")
+	case info.Exists:
+		plan(CacheExists)
+	default:
+		plan(CacheCreate)
+	}
+}
+
+func (p *planner) warnUnwritable(w wantedCache, fix string) {
+	p.warn("cache-unwritable", "user %d cannot write the cache folder %.200q (%s); %s", p.bundle.Config.Process.User.UID, w.dir, w.reason, fix)
+}
+
+func (p *planner) readOnlyRoot() bool { return p.root.ReadOnly || p.bundle.Config.Root.Readonly }
+
+// writable reports whether the process will be able to create files in the
+// folder that info describes. It goes by mode bits, and knows no ACL.
+func (p *planner) writable(info rootfs.Info) bool {
+	process := p.bundle.Config.Process
+	if info.ReadOnly || info.Place == rootfs.Image && p.readOnlyRoot() {
+		return false
+	}
+	if info.Assumed || overridesModes(process) {
+		return true
+	}
+	uid, _ := p.ids.uids.outer(process.User.UID)
+	inGroup := slices.ContainsFunc(append([]uint32{process.User.GID}, process.User.AdditionalGids...), func(group uint32) bool {
+		gid, _ := p.ids.gids.outer(group)
+		return gid == info.GID
+	})
+	const writeAndSearch = 0o3
+	switch {
+	case uid == info.UID:
+		return info.Mode>>6&writeAndSearch == writeAndSearch
+	case inGroup:
+		return info.Mode>>3&writeAndSearch == writeAndSearch
+	default:
+		return info.Mode&writeAndSearch == writeAndSearch
+	}
+}
+
+// tempDirProblem says why TorchInductor cannot use its default folder, which
+// is in the temporary one, or returns "".
+func (p *planner) tempDirProblem() (dir, problem string) {
+	dir = p.absolute(cmp.Or(p.bundle.Getenv("TMPDIR"), "/tmp"))
+	switch info := p.stat(dir); {
+	case p.bundle.Getenv("TORCHINDUCTOR_CACHE_DIR") != "":
+	case info.NoExec:
+		problem = "on a noexec mount"
+	case info.ReadOnly || info.Place == rootfs.Image && p.readOnlyRoot():
+		problem = "read-only"
+	}
+	return dir, problem
+}
+
+func (p *planner) checkInductorCache() {
+	dir, problem := p.tempDirProblem()
+	if problem == "" {
+		return
+	}
+	if p.editsSpec {
+		p.planCache(wantedCache{p.inductorCache(), "TORCHINDUCTOR_CACHE_DIR", nil, true})
+		return
+	}
+	code := "cache-unwritable"
+	if strings.Contains(problem, "noexec") {
+		code = "cache-noexec"
+	}
+	p.warn(code, "torch.compile keeps its code in %.200q, which is %s; set TORCHINDUCTOR_CACHE_DIR=%.200s, as the shim would",
+		dir, problem, p.inductorCache())
+}
+
+func (p *planner) inductorCache() string { return p.cacheHome() + "/torchinductor" }

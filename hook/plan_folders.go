@@ -1,0 +1,119 @@
+package hook
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
+)
+
+// The folders that a tmpfs of ours can be at.
+const (
+	// usualDir is on the PATH and LD_LIBRARY_PATH of CUDA images.
+	usualDir = "/usr/local/nvidia"
+	spareDir = "/usr/local/gpuhook"
+	// devDir needs no write to the root.
+	devDir = "/dev/gpuhook"
+)
+
+// inOurFolders recognises the links and loader cache entries of an earlier
+// start. Those of other tools that use usualDir count only while we hide them.
+func (p *planner) inOurFolders(file string) bool {
+	return rootfs.Within(file, spareDir) || rootfs.Within(file, devDir) || p.DriverDir == usualDir && rootfs.Within(file, usualDir)
+}
+
+func (p *planner) chooseFolders() {
+	if p.stat("/dev").Place == rootfs.Dev && !p.exists(devDir) && !p.root.MountsBelow(devDir) {
+		p.ReportDir = devDir
+	} else if !p.root.ReadOnly && p.vacant(spareDir) {
+		p.ReportDir = spareDir
+	}
+	if p.driver == nil {
+		return
+	}
+	p.DriverDir = p.ReportDir
+	for _, dir := range []string{usualDir, spareDir} {
+		if !p.root.ReadOnly && p.vacant(dir) {
+			p.DriverDir = dir
+			break
+		}
+	}
+	if p.ReportDir == "" {
+		p.ReportDir = p.DriverDir
+	}
+}
+
+// vacant reports whether a mount on a folder of the image would hide nothing.
+func (p *planner) vacant(dir string) bool {
+	info := p.stat(dir)
+	switch {
+	case info.Place != rootfs.Image || info.Mode&unix.S_IFMT != unix.S_IFDIR || dir == "/":
+		return false
+	case info.Exists:
+		return p.root.Empty(dir)
+	default:
+		return !p.root.MountsBelow(dir) && !p.dangles(dir, info)
+	}
+}
+
+// dangles reports whether a path is missing because of a link to nothing.
+func (p *planner) dangles(file string, info rootfs.Info) bool {
+	for path.Dir(file) != info.Path && file != "/" {
+		file = path.Dir(file)
+	}
+	return p.root.Readlink(file) != ""
+}
+
+// makeRoom reports whether files can be created in a folder of the image. On a
+// read-only mount that takes a tmpfs, which it plans if that would hide nothing.
+func (p *planner) makeRoom(dir string) bool {
+	info := p.stat(dir)
+	switch {
+	case info.Place != rootfs.Image || info.Mode&unix.S_IFMT != unix.S_IFDIR:
+		return false
+	case !info.Exists && p.dangles(dir, info):
+		return false
+	case !p.root.ReadOnly || slices.Contains(p.Covered, info.Path):
+		return true
+	case p.vacant(info.Path):
+		p.Covered = append(p.Covered, info.Path)
+		return true
+	}
+	return false
+}
+
+// makeMountPoint reports whether a folder can be mounted on without hiding anything.
+func (p *planner) makeMountPoint(dir string) bool {
+	return p.vacant(dir) && (p.exists(dir) || p.makeRoom(path.Dir(dir)))
+}
+
+// offerLink plans a link outside our folders, if the name is free. It is free
+// if it holds nothing, a link of ours, or what NVIDIA's toolkit leaves behind:
+// an empty file, or a link to one or to nothing.
+func (p *planner) offerLink(file, target, reason string) error {
+	link := Link{Path: file, Target: target, Reason: reason}
+	old := p.root.Readlink(file)
+	if old == target {
+		p.Links = append(p.Links, link)
+		return nil
+	}
+	info := p.stat(file)
+	leftover := info.IsRegular() && info.Size == 0 && info.Place == rootfs.Image
+	switch {
+	case info.Exists && !leftover && !p.inOurFolders(old):
+		return fmt.Errorf("%s %w", file, errTaken)
+	case info.Place == rootfs.Scratch && !info.ReadOnly:
+	case info.Place != rootfs.Image && old == "":
+		return fmt.Errorf("%s is in a volume, or cannot be reached", file)
+	case !p.makeRoom(path.Dir(file)):
+		return fmt.Errorf("%s is on a read-only mount, or its folder cannot be made", file)
+	}
+	p.Links = append(p.Links, link)
+	return nil
+}
+
+var errTaken = errors.New("is the container's own")

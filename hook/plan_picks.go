@@ -1,0 +1,103 @@
+package hook
+
+import (
+	"debug/elf"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
+)
+
+// libraryPath returns the folders of the LD_LIBRARY_PATH that the process will have.
+func (p *planner) libraryPath() []string {
+	if p.editsSpec && slices.Contains(p.Env, "LD_LIBRARY_PATH="+p.libraryDir(false)) {
+		return []string{p.libraryDir(false)}
+	}
+	return p.searchPath("LD_LIBRARY_PATH")
+}
+
+// predictPicks follows the loader's search for the main libraries, and warns
+// of a file that gets ahead of ours. Only LD_LIBRARY_PATH can do that, or a
+// program's own RPATH, which we cannot know.
+func (p *planner) predictPicks(libraries []library, via string) {
+	dirs := p.libraryPath()
+	for _, l := range libraries {
+		// The bare name counts for libcuda because Numba tries it first.
+		if l.is32 || !slices.Contains([]string{"libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1"}, l.name) {
+			continue
+		}
+		pick := Pick{Name: l.name, Path: p.pathOf(l), Via: via}
+		for _, dir := range dirs {
+			file := path.Join(dir, l.name)
+			if found, problem := p.judge(file, l); found {
+				pick.Path, pick.Via, pick.Problem = file, "LD_LIBRARY_PATH", problem
+				break
+			}
+		}
+		p.Picks = append(p.Picks, pick)
+		if pick.Problem != "" {
+			p.warn("library-shadowed", "the loader will open %.200q for %s, and that is %s; remove its folder from LD_LIBRARY_PATH, or put %s first",
+				pick.Path, l.name, pick.Problem, p.libraryDir(false))
+		}
+	}
+}
+
+// judge says whether the loader's search for l stops at a file, and if that is
+// the wrong file, what it is.
+func (p *planner) judge(file string, l library) (found bool, problem string) {
+	if p.leadsToUs(file, l) {
+		return true, ""
+	}
+	info := p.stat(file)
+	if !info.IsRegular() {
+		return false, ""
+	}
+	_, machine := p.readELF(file)
+	target := p.root.Readlink(file)
+	switch {
+	case info.Size == 0:
+		return true, `an empty leftover ("file too short")`
+	case machine == elf.EM_NONE:
+		return true, `not a library ("invalid ELF header")`
+	case machine != p.driver.Machine:
+		return false, "" // The loader passes over other architectures.
+	case l.compat != "" && p.sameFile(file, l.compat):
+		return true, ""
+	case strings.Contains(file+target, "stubs/"):
+		return true, "the CUDA toolkit's stub, which is only for linking (CUDA error 34)"
+	case strings.Contains(file+target, "/compat"):
+		return true, "a compat copy that does not fit this driver or GPU (CUDA error 803 or 804)"
+	default:
+		return true, "the container's own copy, not the host's driver " + p.DriverVersion + " (CUDA error 803, or an NVML version mismatch)"
+	}
+}
+
+// leadsToUs reports whether a path will reach our copy of l once the plan is applied.
+func (p *planner) leadsToUs(file string, l library) bool {
+	// A few hops cover libcuda.so -> libcuda.so.1 -> ours.
+	for range 4 {
+		if rootfs.Within(file, p.DriverDir) {
+			return path.Dir(file) == p.libraryDir(false)
+		}
+		if slices.ContainsFunc(p.Links, func(link Link) bool {
+			return path.Base(link.Path) == path.Base(file) && path.Dir(link.Target) == path.Dir(p.pathOf(l)) &&
+				p.sameFile(path.Dir(link.Path), path.Dir(file))
+		}) {
+			return true
+		}
+		target := p.root.Readlink(file)
+		if target == "" {
+			break
+		}
+		if !path.IsAbs(target) {
+			target = path.Join(path.Dir(file), target)
+		}
+		file = path.Clean(target)
+	}
+	return false
+}
+
+func (p *planner) sameFile(a, b string) bool {
+	return a == b || p.stat(a).Same(p.stat(b))
+}

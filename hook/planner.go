@@ -1,0 +1,291 @@
+package hook
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpuhook/gpuhook/hook/internal/driver"
+	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
+	"github.com/gpuhook/gpuhook/nvml"
+	"github.com/gpuhook/gpuhook/spec"
+)
+
+// planner builds a Plan in two phases. The first looks at the host, and the
+// second at the container's files.
+type planner struct {
+	*Plan
+	host   *Host
+	bundle *spec.Bundle
+	// dryRun keeps the first phase from loading modules and writing the memo.
+	dryRun bool
+	// editsSpec is set if Plan.Env will reach the process.
+	editsSpec bool
+	// beforeProbe runs if NVML has to be asked.
+	beforeProbe func() error
+
+	// driver is nil if the container does not get the driver.
+	driver      *driver.Driver
+	driverFiles []driver.File
+	nodeRequest driver.NodeRequest
+
+	root  *rootfs.Root
+	image image
+	// ids translates the process's ids to those that Stat reports.
+	ids identity
+
+	lapped time.Time
+}
+
+func (h *Host) newPlanner(b *spec.Bundle) *planner {
+	return &planner{Plan: &Plan{}, host: h, bundle: b, lapped: time.Now()}
+}
+
+// Plan says what a container would get through the shim, and changes nothing.
+// It reads the rootfs without the spec's mounts, and so cannot see into volumes.
+// With a Refusal it still returns as much of the plan as was made.
+func (h *Host) Plan(b *spec.Bundle) (*Plan, error) {
+	p := h.newPlanner(b)
+	p.dryRun, p.editsSpec = true, true
+	p.ids = identity{b.Config.Linux.UIDMappings, b.Config.Linux.GIDMappings}
+	if err := p.planHost(nil); err != nil || p.Request.Empty() {
+		return p.Plan, err
+	}
+	if err := p.openImage(); err != nil {
+		return p.Plan, err
+	}
+	defer p.root.Close()
+	return p.Plan, p.planContainer()
+}
+
+func (p *planner) openImage() error {
+	dir, err := p.bundle.Rootfs()
+	if err == nil {
+		p.root, err = rootfs.OpenImage(dir, p.bundle.Config.Mounts)
+	}
+	return refuse("image", err)
+}
+
+func (p *planner) lap(name string) {
+	now := time.Now()
+	p.Steps = append(p.Steps, Step{name, now.Sub(p.lapped)})
+	p.lapped = now
+}
+
+func (p *planner) warn(code, format string, args ...any) {
+	note := Note{code, fmt.Sprintf(format, args...)}
+	if !slices.Contains(p.Warnings, note) {
+		p.Warnings = append(p.Warnings, note)
+	}
+}
+
+func (p *planner) skip(code, format string, args ...any) {
+	p.Skipped = append(p.Skipped, Note{code, fmt.Sprintf(format, args...)})
+}
+
+// planHost reads the request, and finds the GPUs, nodes and driver files for it.
+func (p *planner) planHost(grant []string) error {
+	err := p.readRequest(grant)
+	p.lap("request")
+	if err != nil || !p.Request.Driver {
+		return err
+	}
+	err = p.planGPUs()
+	if absent(err) && p.Request.Optional {
+		p.withoutDriver(err)
+		return nil
+	}
+	if refusal, ok := errors.AsType[*Refusal](err); ok && absent(err) {
+		refusal.Err = fmt.Errorf("%s: %w. To start without a GPU where there is none, set GPUHOOK_OPTIONAL=1", p.asked(), refusal.Err)
+	}
+	return err
+}
+
+func (p *planner) readRequest(grant []string) (err error) {
+	policy, broken := p.host.Settings.Request, p.host.SettingsError
+	if broken != nil {
+		// The file may have allowed these, and their users must not start without a GPU.
+		policy.VolumeMounts, policy.CDIAnnotations = true, true
+	}
+	p.Request, err = p.bundle.Request(policy, grant...)
+	switch {
+	case broken != nil && p.Request.Driver:
+		return refuse("settings", broken)
+	case err != nil:
+		return refuse("request", err)
+	case broken != nil && !p.Request.Empty():
+		p.warn("settings", "%v; the defaults apply", broken)
+	}
+	for _, message := range p.Request.Ignored {
+		p.warn("request-ignored", "%s", message)
+	}
+	return nil
+}
+
+// asked words the request for a message.
+func (p *planner) asked() string {
+	what := "the driver alone"
+	if len(p.Request.Devices) > 0 {
+		what = fmt.Sprintf("%.200q", strings.Join(p.Request.Devices, ","))
+	}
+	return fmt.Sprintf("%s asks for %s", p.Request.Origins["devices"], what)
+}
+
+var errNoGPU = errors.New("the driver is loaded but finds no GPU; check `lspci -d 10de:` and the kernel log")
+
+// absent tells a host without GPUs from one whose driver is broken.
+func absent(err error) bool {
+	return errors.Is(err, driver.ErrAbsent) || errors.Is(err, errNoGPU) ||
+		errors.Is(err, nvml.ErrNoLibrary) || errors.Is(err, nvml.ErrNotLoaded)
+}
+
+// withoutDriver drops the driver from the plan, for an optional request.
+func (p *planner) withoutDriver(why error) {
+	p.driver, p.driverFiles, p.GPUs, p.Nodes, p.Warnings = nil, nil, nil, nil, nil
+	p.DriverVersion, p.CUDAVersion = "", ""
+	p.warn("no-gpu", "starting without a GPU, as the request is optional: %v", why)
+}
+
+func (p *planner) planGPUs() error {
+	host := p.host.driverHost(p.dryRun)
+	d, err := host.Find()
+	p.lap("driver")
+	if err != nil {
+		return refuse("driver", err)
+	}
+	inventory, err := p.recall(d)
+	p.lap("inventory")
+	if err != nil {
+		return refuse("driver", err)
+	}
+	if err := p.grantGPUs(inventory); err != nil {
+		return refuse("device", err)
+	}
+	p.DriverVersion, p.CUDAVersion = inventory.DriverVersion, inventory.CUDAVersion
+	if err := p.checkRequirements(); err != nil {
+		return refuse("requirement", err)
+	}
+
+	r := &p.Request
+	wanted := slices.Clone(r.Capabilities)
+	if r.GDS {
+		wanted = append(wanted, driver.GDS)
+	}
+	if strings.EqualFold(p.bundle.Getenv("NVIDIA_REQUIRE_JETPACK"), "csv-mounts=all") {
+		wanted = append(wanted, driver.AllLists)
+	}
+	p.nodeRequest = driver.NodeRequest{
+		Capabilities: wanted, GPUs: p.GPUs, MIGConfig: r.MIGConfig, MIGMonitor: r.MIGMonitor, IMEXChannels: r.IMEXChannels,
+		NVSwitch: r.NVSwitch, GDS: r.GDS, GDRCopy: r.GDRCopy, MOFED: r.MOFED, DryRun: p.dryRun,
+	}
+	nodes, skipped, err := host.Nodes(d, p.nodeRequest)
+	if err != nil {
+		return refuse("device", err)
+	}
+	p.driver, p.Nodes = d, nodes
+	p.adoptGroups()
+	files, more := d.Select(wanted)
+	if profile, ok := d.Profile(wanted, p.GPUs); ok {
+		files = append(files, profile)
+	}
+	p.driverFiles = files
+	for _, s := range slices.Concat(skipped, more) {
+		if s.Warn {
+			p.warn("driver-part-missing", "%s: %s", s.Name, s.Reason)
+		} else {
+			p.skip("driver", "%s: %s", s.Name, s.Reason)
+		}
+	}
+	p.checkCUDAVisibleDevices()
+	p.lap("nodes")
+	return nil
+}
+
+func (p *planner) recall(d *driver.Driver) (*nvml.Inventory, error) {
+	if d.NVML == "" {
+		return integratedGPU(), nil
+	}
+	probe, err := p.host.probe(d)
+	if err != nil {
+		return nil, err
+	}
+	probe.Before = p.beforeProbe
+	// A failed or unknown GPU may be back, so a request for one asks again.
+	return probe.Recall(p.host.memo(p.dryRun), func(inventory *nvml.Inventory) bool {
+		_, _, err := selectGPUs(inventory, p.Request.Devices, p.host.Settings.Devices.Failed == "skip")
+		return err == nil
+	})
+}
+
+func (p *planner) checkRequirements() error {
+	hosts := []spec.Facts{{CUDA: p.CUDAVersion, Driver: p.DriverVersion}}
+	for i, gpu := range p.GPUs {
+		facts := spec.Facts{CUDA: p.CUDAVersion, Driver: p.DriverVersion, Arch: gpu.ComputeCapability, Brand: gpu.BrandName()}
+		if i == 0 {
+			hosts[0] = facts
+		} else if !slices.Contains(hosts, facts) {
+			hosts = append(hosts, facts)
+		}
+	}
+	for _, requirement := range p.Request.Requirements {
+		for _, facts := range hosts {
+			if err := requirement.Check(facts); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// adoptGroups gives a node that only a group may use to the process's own
+// group. Adding the process to the host's group would also let it into that
+// group's files in a volume.
+func (p *planner) adoptGroups() {
+	for i := range p.Nodes {
+		if n := &p.Nodes[i]; p.host.Settings.Devices.ProcessGroup && n.Mode&0o060 != 0 && n.Mode&0o006 != 0o006 {
+			n.GID = p.bundle.Config.Process.User.GID
+		}
+	}
+}
+
+// planProcess is the part of the second phase that the spec's edits depend on.
+func (p *planner) planProcess() error {
+	p.inspectImage()
+	if err := p.checkArchitecture(); err != nil {
+		if !p.Request.Optional {
+			return refuse("image", err)
+		}
+		p.withoutDriver(err)
+	}
+	p.chooseFolders()
+	if p.driver != nil && p.DriverDir == "" {
+		return refuse("image", errors.New("no place for the driver: the root is read-only or /usr/local is a volume, and the spec has no tmpfs at /dev; add one"))
+	}
+	p.planEnv()
+	p.checkShm()
+	p.lap("image")
+	return nil
+}
+
+// planContainer is the second phase.
+func (p *planner) planContainer() error {
+	if err := p.planProcess(); err != nil {
+		return err
+	}
+	if p.driver != nil {
+		if err := p.placeDriver(); err != nil {
+			return refuse("image", err)
+		}
+		p.lap("loader")
+	}
+	if p.Request.NVTX {
+		p.planHeaders()
+	}
+	if p.Request.Cache {
+		p.planCaches()
+	}
+	p.lap("extras")
+	return nil
+}
