@@ -30,6 +30,7 @@ registers it with container engines and shows what containers will get.`,
 	}
 	root.AddCommand(
 		// One command a line.
+		listCommand(),
 		configureCommand(),
 		unconfigureCommand(),
 	)

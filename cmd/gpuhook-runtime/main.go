@@ -1,0 +1,99 @@
+// Command gpuhook-runtime wraps runc or crun. When a container that asks for
+// GPUs is created, it adds their devices and gpuhook's hook to the bundle. In
+// every case it then becomes the runtime, with the same arguments, so that
+// descriptors, signals and the exit status need no forwarding.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/gpuhook/gpuhook/cmd/internal/logging"
+	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/spec"
+)
+
+func main() {
+	started := time.Now()
+	call := parseCall(os.Args[1:])
+	host := hook.Load(hook.Options{ToolkitConfigFile: toolkitConfigOverride()})
+	options := logging.Options{
+		Level: host.Settings.Log.Level, File: host.Settings.Log.File,
+		RuntimeLog: call.log, RuntimeFormat: call.logFormat, Syslog: logrus.ErrorLevel,
+	}
+	if call.debug {
+		options.Level = "debug"
+	}
+	log := logrus.NewEntry(logging.New(options)).WithField("program", "shim")
+
+	runtime, err := findRuntime(host.Settings.Runtime.Programs)
+	if err == nil && !call.help {
+		switch call.command {
+		case "create", "run", "restore":
+			err = editBundle(host, call, log, started)
+		case "checkpoint":
+			err = checkCheckpoint(runtime, call)
+		}
+	}
+	if err == nil {
+		err = fmt.Errorf("run %s: %w", runtime, syscall.Exec(runtime, append([]string{runtime}, os.Args[1:]...), os.Environ()))
+	}
+	log.Error(err)
+	os.Exit(1)
+}
+
+// toolkitConfigOverride honours the toolkit's variable. The shim's environment
+// is the engine's, never the image's.
+func toolkitConfigOverride() string { return os.Getenv("NVIDIA_CTK_CONFIG_FILE_PATH") }
+
+func editBundle(host *hook.Host, call call, log *logrus.Entry, started time.Time) error {
+	bundle, err := spec.ReadBundleConfig(call.bundle, call.configFile())
+	if err != nil {
+		return err
+	}
+	before := bundle.JSON()
+	if _, err := bundle.Revert(); err != nil {
+		return err
+	}
+	read := hook.Step{Name: "read", Took: time.Since(started)}
+	edits, plan, err := host.Edits(bundle, hook.EditOptions{})
+	if err != nil {
+		return err
+	}
+	planned := time.Now()
+	if edits, err = edits.Revertible(); err != nil {
+		return err
+	}
+	if err := bundle.Apply(edits); err != nil {
+		return err
+	}
+	if !slices.Equal(bundle.JSON(), before) {
+		if err := bundle.Save(); err != nil {
+			return err
+		}
+	}
+	plan.Steps = slices.Concat([]hook.Step{read}, plan.Steps, []hook.Step{{Name: "save", Took: time.Since(planned)}})
+	logging.Plan(log, plan)
+	return nil
+}
+
+// checkCheckpoint refuses what would fail deep inside CRIU: the runtime tells
+// it only of the mounts in the spec, and the hook's are not there.
+func checkCheckpoint(runtime string, call call) error {
+	// If the container cannot be found, the runtime will say so in its own words.
+	out, _ := exec.Command(runtime, slices.Concat(call.globals, []string{"state", call.id})...).Output()
+	var state spec.State
+	_ = json.Unmarshal(out, &state)
+	if prepared, _ := hook.Prepared(state.PID); prepared {
+		return errors.New("checkpoint is not supported for a container that gpuhook prepared: CRIU cannot save the driver, header and cache mounts, which are not in the spec")
+	}
+	return nil
+}
