@@ -7,7 +7,7 @@ export GOFLAGS := -trimpath -buildvcs=false
 export CGO_CFLAGS ?= -O2 -Wno-deprecated-declarations
 LDFLAGS := -s -w -X github.com/gpuhook/gpuhook/cmd/internal/version.Version=$(VERSION)
 
-PROGRAMS := $(filter-out internal,$(notdir $(wildcard cmd/*)))
+PROGRAMS := gpuhook gpuhook-nvml gpuhook-prestart gpuhook-runtime
 
 # $(call packages,yes) lists the packages that need cgo, $(call packages,no) the others.
 packages = $(shell CGO_ENABLED=1 go list -f '{{$$c := "no"}}{{range .Deps}}{{if eq . \
