@@ -29,6 +29,11 @@ func TestFindsEachLayout(t *testing.T) {
 			l.link("/run/opengl-driver", "/nix/store/bbb-graphics-drivers")
 			l.link("/nix/store/bbb-graphics-drivers/lib/libcuda.so.1", "/nix/store/aaa-nvidia-x11/lib/libcuda.so."+running)
 		}},
+		{"ld.so.conf with no cache", "/opt/nvidia/lib", func(l layout, _ *Host) {
+			l.write("/etc/ld.so.conf", "include ld.so.conf.d/*.conf\n")
+			l.write("/etc/ld.so.conf.d/a.conf", "include /etc/ld.so.conf\n/opt/nvidia/lib\n")
+		}},
+		{"damaged cache", triplet, func(l layout, _ *Host) { l.write("/etc/ld.so.cache", "glibc-ld.so.cache1.1\xff\xff") }},
 		{"root setting with absolute links", "/srv/driver/opt/files", func(l layout, h *Host) {
 			h.Root = "/srv/driver"
 			l.link("/srv/driver/usr/lib64", "/opt/files")

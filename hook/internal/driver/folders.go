@@ -4,6 +4,8 @@ import (
 	"path"
 	"runtime"
 	"slices"
+
+	"github.com/gpuhook/gpuhook/hook/internal/ldcache"
 )
 
 // systemLibraryDirs lists where distributions put the driver, native and 32-bit
@@ -41,6 +43,32 @@ func (s *search) libraryDirs() []string {
 	)
 	if s.root != s.system.root {
 		dirs = append(dirs, "/")
+	}
+
+	entries, _ := ldcache.Parse(s.read("/etc/ld.so.cache")) // A damaged cache is as good as none.
+	for _, entry := range entries {
+		if driverName(entry.Name) {
+			dirs = append(dirs, path.Dir(entry.Path))
+		}
+	}
+	return append(dirs, s.configuredDirs("/etc/ld.so.conf", map[string]bool{})...)
+}
+
+// configuredDirs returns the folders that the next ldconfig run would read.
+func (s *search) configuredDirs(name string, visited map[string]bool) []string {
+	source := s.file(name)
+	if source == "" || visited[source] {
+		return nil
+	}
+	visited[source] = true
+	dirs, includes := ldcache.ParseConf(s.read(name))
+	for _, pattern := range includes {
+		if !path.IsAbs(pattern) {
+			pattern = path.Join(path.Dir(name), pattern)
+		}
+		for _, included := range s.glob(pattern) {
+			dirs = append(dirs, s.configuredDirs(included, visited)...)
+		}
 	}
 	return dirs
 }

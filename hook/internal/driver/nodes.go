@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"slices"
 	"strings"
 
@@ -208,24 +209,34 @@ func (s *nodeSet) addDisplay(r NodeRequest) {
 		if gpu.MIGEnabled || len(gpu.MIG) > 0 || gpu.PCIAddress == "" {
 			continue
 		}
-		address, before := kernelAddress(gpu.PCIAddress), len(s.nodes)
-		entries, _ := os.ReadDir(s.host.onSystem("/sys/bus/pci/devices", address, "drm")) // Absent without nvidia-drm.
-		for _, entry := range entries {
-			kind := strings.TrimRight(entry.Name(), "D0123456789")
-			if kind != "card" && kind != "render" {
-				continue
-			}
-			name, last := "/dev/dri/"+entry.Name(), len(s.nodes)
-			if err := s.addExisting(name, fmt.Sprintf("graphics on GPU %d", gpu.Index)); err != nil {
+		address := kernelAddress(gpu.PCIAddress)
+		for _, kind := range []string{"card", "render"} {
+			link := "/dev/dri/by-path/pci-" + address + "-" + kind
+			name, last := s.drmNode(address, kind, link), len(s.nodes)
+			if name == "" {
+				s.skip(link, "not on the host; GBM and Wayland need \"sudo modprobe nvidia-drm\"", false)
+			} else if err := s.addExisting(name, fmt.Sprintf("graphics on GPU %d", gpu.Index)); err != nil {
 				s.skip(name, err.Error(), true)
 			} else if len(s.nodes) > last {
-				s.nodes[last].Links = []string{"/dev/dri/by-path/pci-" + address + "-" + kind}
+				s.nodes[last].Links = []string{link}
 			}
 		}
-		if len(s.nodes) == before && len(entries) == 0 {
-			s.skip("/dev/dri", fmt.Sprintf("GPU %d has no DRM nodes; GBM and Wayland need \"sudo modprobe nvidia-drm\"", gpu.Index), false)
+	}
+}
+
+// drmNode asks the kernel for a GPU's card or render node, and failing that,
+// udev's link. Their numbers follow neither the GPU's index nor its minor.
+func (s *nodeSet) drmNode(address, kind, link string) string {
+	entries, _ := os.ReadDir(s.host.onSystem("/sys/bus/pci/devices", address, "drm")) // Absent without nvidia-drm.
+	for _, entry := range entries {
+		if strings.TrimRight(entry.Name(), "D0123456789") == kind {
+			return "/dev/dri/" + entry.Name()
 		}
 	}
+	if target, err := os.Readlink(path.Join(s.devRoot, link)); err == nil {
+		return "/dev/dri/" + path.Base(target)
+	}
+	return ""
 }
 
 // addFabric adds the nodes that other modules and their services make.
