@@ -50,11 +50,12 @@ demo: root build ## Run one container without and with gpuhook (root)
 
 # golangci-lint runs go vet's checks too, as its govet linter.
 lint: ## Run golangci-lint on both modules, and shellcheck
-	@set -e; linters=$$(go -C tests run ./assets/fetch -linters); PATH=$$linters:$$PATH; \
-	golangci-lint run $(call packages,no); \
-	$(if $(call packages,yes),CGO_ENABLED=1 golangci-lint run $(call packages,yes);) \
-	(cd tests && golangci-lint run ./...); \
-	git grep --untracked -lE '^#!.*[/ ](ba)?sh$$' -- ':!*.go' ':!*.md' | xargs -r shellcheck
+	@set -e; linters=$$(go -C tests run ./assets/fetch -linters); PATH=$$linters:$$PATH; status=0; \
+	golangci-lint run $(call packages,no) || status=1; \
+	$(if $(call packages,yes),CGO_ENABLED=1 golangci-lint run $(call packages,yes) || status=1;) \
+	(cd tests && golangci-lint run ./...) || status=1; \
+	git grep --untracked -lE '^#!.*[/ ](ba)?sh$$' -- ':!*.go' ':!*.md' | xargs -r shellcheck || status=1; \
+	exit $$status
 
 root:
 	@mkdir -p '$(GPUHOOK_TEST_CACHE)'
