@@ -155,19 +155,20 @@ func (s *search) addXorg() {
 	for _, base := range []string{libs, "/usr/lib64", "/usr/lib"} {
 		dirs = append(dirs, base+"/nvidia/xorg", base+"/xorg/modules/extensions")
 	}
-	for _, c := range s.inFolders(dirs, glxModule+".so."+s.d.Version) {
-		dir := s.inside(path.Dir(c.source))
-		add := func(f File) {
-			f.Kind, f.Capabilities, f.Reason = Data, []string{graphics}, "for an X server"
-			s.add(f)
-		}
-		add(File{Source: c.source, Path: xorgModules + "/extensions/" + glxModule + ".so"})
-		// The video driver's name has no version, so take the one nearest.
-		near := []string{dir, path.Join(dir, "../drivers"), path.Join(dir, "../../xorg/modules/drivers")}
-		if found := s.inFolders(near, "nvidia_drv.so"); len(found) > 0 {
-			add(File{Source: found[0].source, Path: xorgModules + "/drivers/nvidia_drv.so"})
-			add(File{Content: []byte(xorgConfig), Path: "/usr/share/X11/xorg.conf.d/10-nvidia.conf"})
-		}
+	glx := s.inFolders(dirs, glxModule+".so."+s.d.Version)
+	if len(glx) == 0 {
 		return
+	}
+	add := func(f File) {
+		f.Kind, f.Capabilities, f.Reason = Data, []string{graphics}, "for an X server"
+		s.add(f)
+	}
+	add(File{Source: glx[0].source, Path: xorgModules + "/extensions/" + glxModule + ".so"})
+	// The video driver's name has no version, so take the one nearest.
+	dir := s.inside(path.Dir(glx[0].source))
+	near := []string{dir, path.Join(dir, "../drivers"), path.Join(dir, "../../xorg/modules/drivers")}
+	if found := s.inFolders(near, "nvidia_drv.so"); len(found) > 0 {
+		add(File{Source: found[0].source, Path: xorgModules + "/drivers/nvidia_drv.so"})
+		add(File{Content: []byte(xorgConfig), Path: "/usr/share/X11/xorg.conf.d/10-nvidia.conf"})
 	}
 }
