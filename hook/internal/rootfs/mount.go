@@ -164,11 +164,20 @@ const (
 // one that the image chooses. A missing name is created, except that no empty
 // file is ever left in the image.
 func (d *Dir) Bind(name, source string, access Access) error {
+	flags := unix.O_PATH | unix.O_CLOEXEC
+	// A daemon's user owns the folder of its socket, and could swap in a link.
+	if access == ReadWrite {
+		flags |= unix.O_NOFOLLOW
+	}
 	//nolint:forbidigo // The source is the host's, outside the root.
-	fd, err := unix.Open(source, unix.O_PATH|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(source, flags, 0)
 	var from handle
 	if err == nil {
 		from, err = newHandle(fd)
+	}
+	if err == nil && from.mode&unix.S_IFMT == unix.S_IFLNK {
+		from.close()
+		err = unix.ELOOP
 	}
 	if err == nil {
 		err = d.bind(name, from, access)
