@@ -6,7 +6,7 @@ var ForTests = []*Asset{
 	Runc, RuncCurrent, Crun, CrunOld,
 	DockerCurrent, Containerd, Podman,
 	Driver, NVTX, CUDACompat,
-	DevImage, GlibcImage, BusyboxImage, ARM64Image,
+	DevImage, GPULoaders, GlibcImage, BusyboxImage, ARM64Image,
 }
 
 // Linters holds bin/golangci-lint and bin/shellcheck.
@@ -121,6 +121,9 @@ var (
 		Name:      "image-dev",
 		Bootstrap: []string{"gcc", "libc6-dev", "python3", "libx11-6", "libxext6", "libgbm1", "libwayland-client0"},
 	}
+
+	// GPULoaders holds the vendor-neutral loaders of GL, EGL, Vulkan and OpenCL, to copy over DevImage.
+	GPULoaders = &Asset{Name: "gpu-loaders", Debs: []string{"libgl1", "libglx0", "libegl1", "libglvnd0", "libvulkan1", "ocl-icd-libopencl1"}}
 
 	// GlibcImage is Debian 12's C library, with ldconfig and a loader cache, and busybox.
 	GlibcImage = &Asset{

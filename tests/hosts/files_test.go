@@ -45,12 +45,20 @@ func TestEachCapabilityOfDebiansDriver(t *testing.T) {
 	h.expectInside("compute,compat32", list32+"; probe libcuda.so.1", "libnvidia-ml.so.1 libcuda.so.1 libcuda.so.$V")
 }
 
+// desktopBundle has an image with all that the driver's libraries need from outside the driver.
+func (h *host) desktopBundle(capabilities string) *simtest.Bundle {
+	h.t.Helper()
+	b := h.bundleWith(simhost.BundleOptions{Image: assets.DevImage}, capabilities)
+	h.Sh("cp -a " + simtest.AssetDir(h.t, assets.GPULoaders) + multiarch + "/. " + b.Rootfs + multiarch)
+	return b
+}
+
 func TestEveryRealLibraryLoads(t *testing.T) {
 	t.Parallel()
 	h := debianHost(t, nil)
 	// Each capability alone must bring all that its libraries need of the driver.
 	for i, capability := range []string{"all", "utility", "compute", "video", "graphics", "ngx"} {
-		b := h.bundleWith(simhost.BundleOptions{Image: assets.DevImage}, capability)
+		b := h.desktopBundle(capability)
 		names := b.Sh(doors[i%2], `cd /usr/local/nvidia/lib64
 			for name in $(find . -maxdepth 1 -name 'lib*' \( -type l -o -name '*.so.*' \) | sort); do
 				name=${name#./}
@@ -66,15 +74,22 @@ func TestLoadersFindTheirManifests(t *testing.T) {
 	t.Parallel()
 	h := debianHost(t, nil)
 	for _, via := range doors {
-		b := h.bundleWith(simhost.BundleOptions{Image: assets.DevImage}, "all")
-		h.expect(via.String(), b.Sh(via, `probe $(cat /etc/OpenCL/vendors/nvidia.icd)
-			probe $(sed -n 's/.*"library_path" *: "\([^"]*\)".*/\1/p' /etc/vulkan/icd.d/* /etc/vulkan/implicit_layer.d/* \
-				/usr/share/glvnd/egl_vendor.d/*nvidia* /usr/share/egl/egl_external_platform.d/*gbm*)
-			probe libGLX_indirect.so.0 libvdpau_nvidia.so `+multiarch+`/gbm/nvidia-drm_gbm.so
+		b := h.desktopBundle("all")
+		h.expect(via.String(), b.Sh(via, `
+			# With no GPU the calls fail, but only after the real loader has opened the driver.
+			opens() {
+				LD_DEBUG=files python3 -S -c "from ctypes import *; n = byref(c_int()); CDLL('$1').$2" 2>&1 |
+					sed -n 's|.*calling init: /usr/local/nvidia/lib64/||p' | grep -m1 $3
+			}
+			opens libOpenCL.so.1 'clGetPlatformIDs(0, None, n)' opencl
+			opens libvulkan.so.1 'vkEnumerateInstanceExtensionProperties(None, n, None)' GLX
+			opens libEGL.so.1 'eglQueryString(None, 0x3055)' EGL
+			for name in $(sed -n 's/.*"library_path" *: "\([^"]*\)".*/\1/p' /etc/vulkan/implicit_layer.d/* /usr/share/egl/*/*gbm*) \
+				libGLX_indirect.so.0 libvdpau_nvidia.so `+multiarch+`/gbm/nvidia-drm_gbm.so; do probe $name; done
 			test -s /usr/share/nvidia/nvoptix.bin -a -s /usr/lib/xorg/modules/drivers/nvidia_drv.so
 			ls /lib/firmware/nvidia/`+h.version+`
 			grep -o 'EGLVisibleDGPUDevices", [0-9a-fx]*' /etc/nvidia/nvidia-application-profiles-rc.d/*`),
-			"libnvidia-opencl.so.$V libGLX_nvidia.so.$V libGLX_nvidia.so.$V libEGL_nvidia.so.$V libnvidia-egl-gbm.so.1.1.0",
+			"libnvidia-opencl.so.1 libGLX_nvidia.so.0 libEGL_nvidia.so.0 libGLX_nvidia.so.$V libnvidia-egl-gbm.so.1.1.0",
 			"libGLX_nvidia.so.$V libvdpau_nvidia.so.$V libnvidia-allocator.so.$V",
 			`gsp_ga10x.bin gsp_tu10x.bin EGLVisibleDGPUDevices", 0x4`)
 		h.expect("empty files in the layer", h.Sh("find "+b.Layer+" -type f -empty"))

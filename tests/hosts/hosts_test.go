@@ -21,7 +21,7 @@ const (
 	// newer is a driver version other than that of Debian's files.
 	newer = "550.54.14"
 	// reportFile holds, in a container, the warnings of its start.
-	reportFile = "/usr/local/nvidia/report.json"
+	reportFile = "/dev/gpuhook/report.json"
 )
 
 var (
@@ -60,7 +60,7 @@ func newHost(t *testing.T, o simhost.Options, change func(*simgpu.Machine)) *hos
 	if change != nil {
 		change(&m)
 	}
-	o.Machine, o.NoNVTX = &m, true
+	o.Machine = &m
 	h := &host{simtest.New(t, o), t, m.DriverVersion}
 	probe, err := buildProbe()
 	simtest.Check(t, err)

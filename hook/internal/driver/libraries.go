@@ -173,7 +173,7 @@ func (s *search) addCatalogue() {
 
 // addExtra adds the administrator's rows, and reports all that is missing.
 func (s *search) addExtra() {
-	const reason, missing = "in [[driver.extra]]", "is in [[driver.extra]], but was not found"
+	const reason, missing = "in [[driver.extra]]", "named in [[driver.extra]], but not found"
 	for _, row := range s.d.host.Extra {
 		capabilities := []string{row.Capability}
 		for _, name := range row.Libraries {

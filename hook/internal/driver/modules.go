@@ -58,11 +58,14 @@ func (h Host) modprobe(root, module string) error {
 	cmd.Dir = "/"
 	cmd.WaitDelay = time.Second
 	output, err := cmd.CombinedOutput()
+	output = bytes.TrimSpace(output)
 	switch {
 	case err == nil:
 		return nil
 	case ctx.Err() != nil:
 		return fmt.Errorf("%s: no answer in %v", cmd, modprobeDeadline)
+	case len(output) == 0:
+		return fmt.Errorf("%s: %w", cmd, err)
 	}
-	return fmt.Errorf("%s: %w: %s", cmd, err, bytes.TrimSpace(output))
+	return fmt.Errorf("%s: %w: %s", cmd, err, output)
 }

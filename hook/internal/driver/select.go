@@ -91,12 +91,12 @@ func (d *Driver) locate(f File) (string, error) {
 		}
 		want := map[Kind]fs.FileMode{Socket: fs.ModeSocket, Folder: fs.ModeDir}[f.Kind]
 		if info.Mode().Type() != want {
-			return "", fmt.Errorf("%s has mode %v, which is not that of a %s file", source, info.Mode(), f.Kind)
+			return "", fmt.Errorf("the host's %s has the wrong type (%v); remove it", source, info.Mode())
 		}
 		// In /tmp, an entry's owner could swap it for a link after this check.
 		if f.Kind == Folder && f.Writable && int(owner(info)) != os.Geteuid() {
 			if parent, err := os.Stat(path.Dir(source)); err != nil || owner(parent) != owner(info) {
-				return "", fmt.Errorf("%s belongs to user %d; run the MPS daemon as root, or mount the folder yourself", source, owner(info))
+				return "", fmt.Errorf("it belongs to user %d; run the MPS daemon as root, or mount the folder yourself", owner(info))
 			}
 		}
 		return source, nil

@@ -169,7 +169,7 @@ func TestDaemonFilesAreLookedForAtEachSelect(t *testing.T) {
 	l.link("/tmp/nvidia-mps", l.path("/etc"))
 	l.expect(d, compute, coreFiles("T")...)
 	_, skipped := d.Select([]string{compute})
-	l.expectSkip(skipped, "/tmp/nvidia-mps", "not that of a folder", "warn")
+	l.expectSkip(skipped, "/tmp/nvidia-mps", "wrong type", "warn")
 }
 
 func TestProfileMasksByMinor(t *testing.T) {
