@@ -21,9 +21,10 @@ type Removal struct {
 	DryRun bool
 }
 
-// Unconfigure takes back what Configure did. Where there is no record, it
-// removes the entries that run gpuhook-runtime. If the files of one engine
-// cannot be read, it still does the others, and returns both report and error.
+// Unconfigure takes back what Configure did. Record or not, it removes our
+// entry if that runs gpuhook-runtime; for all engines, as when the package
+// goes, any entry that does. If the files of one engine cannot be read, it
+// still does the others, and returns both a report and an error.
 func (h Host) Unconfigure(removal Removal) (Report, error) {
 	return h.run(removal.DryRun, func(p *plan) error {
 		p.undoing = true
@@ -36,7 +37,7 @@ func (h Host) Unconfigure(removal Removal) (Report, error) {
 				continue
 			}
 			before := p.contents()
-			p.skipped = errors.Join(p.skipped, p.unconfigure(s, removal.Name))
+			p.skipped = errors.Join(p.skipped, p.unconfigure(s, removal))
 			if slices.ContainsFunc(p.drafts, func(d *draft) bool { return d.changed() && before[d] != digest(d.after()) }) {
 				p.advise(h.restartAdvice(s.engine))
 			}
@@ -105,7 +106,8 @@ func (p *plan) concerns(s site) bool {
 }
 
 // unconfigure edits nothing unless it could read all of the site's files.
-func (p *plan) unconfigure(s site, name string) error {
+func (p *plan) unconfigure(s site, removal Removal) error {
+	name := removal.Name
 	files, err := p.layers(s)
 	if err != nil {
 		return err
@@ -137,9 +139,13 @@ func (p *plan) unconfigure(s site, name string) error {
 		d.undo(leaving)
 		p.restoreBackup(d)
 	}
+	unrecorded := name
+	if removal.Engine != "" { // the programs are staying, so the user's own entries for them can too
+		unrecorded = cmp.Or(name, RuntimeName)
+	}
 	for _, l := range files {
 		if s.engine == Containerd || l.draft == main {
-			l.eraseOurEntries(name)
+			l.eraseOurEntries(unrecorded)
 		}
 	}
 	files.eraseDanglingDefault(s.engine, known, oldDefault)
@@ -169,7 +175,7 @@ func (p *plan) restoreBackup(d *draft) {
 	}
 }
 
-// eraseOurEntries removes the runtimes that run our program, whoever added them.
+// eraseOurEntries removes the runtimes that run our program, or only the named one, whoever added them.
 func (l layer) eraseOurEntries(name string) {
 	entries := l.entries()
 	for _, entryName := range slices.Sorted(maps.Keys(entries)) {

@@ -137,6 +137,17 @@ func TestANameThatWeDidNotAddStays(t *testing.T) {
 	m.compare("unconfigure", m.tree(), configured)
 }
 
+func TestTheUsersOwnEntryForUsGoesOnlyWithAll(t *testing.T) {
+	m := newMachine(t, files{daemonJSON: `{"debug": true, "runtimes": {"mine": {"path": "@/bin/gpuhook-runtime"}}, "default-runtime": "mine"}`})
+	original := m.tree()
+	m.configure(Request{Engine: Docker, SetAsDefault: true})
+	m.unconfigure(Removal{Engine: Docker})
+	m.compare("one engine", m.tree(), original)
+	m.configure(Request{Engine: Docker, SetAsDefault: true})
+	m.unconfigure(Removal{})
+	m.compare("all", m.tree(), with(original, files{daemonJSON: `{"debug": true}`}))
+}
+
 // TestUnconfigureUndoesConfigure plays random histories of two names on all
 // engines. In half of them the user edits the files too, which rules out the backup.
 func TestUnconfigureUndoesConfigure(t *testing.T) {
