@@ -180,6 +180,8 @@ func (p *planner) planGPUs() error {
 		Capabilities: wanted, GPUs: p.GPUs, MIGConfig: r.MIGConfig, MIGMonitor: r.MIGMonitor, IMEXChannels: r.IMEXChannels,
 		NVSwitch: r.NVSwitch, GDS: r.GDS, GDRCopy: r.GDRCopy, MOFED: r.MOFED, DryRun: p.dryRun,
 	}
+	// A dry run must not refuse over a node that a real start would make.
+	host.LoadModules = p.host.Settings.Driver.LoadModules
 	nodes, skipped, err := host.Nodes(d, p.nodeRequest)
 	if err != nil {
 		return refuse("device", err)
