@@ -1,6 +1,7 @@
 package hosts
 
 import (
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -94,6 +95,65 @@ func TestLoadersFindTheirManifests(t *testing.T) {
 			`gsp_ga10x.bin gsp_tu10x.bin EGLVisibleDGPUDevices", 0x4`)
 		h.expect("empty files in the layer", h.Sh("find "+b.Layer+" -type f -empty"))
 	}
+}
+
+func TestGraphicsFilesReachRestrictedContainers(t *testing.T) {
+	t.Parallel()
+	h := debianHost(t, withEveryNode)
+	const script = `probe libGLESv2_nvidia.so.2; probe $(cat /etc/OpenCL/vendors/*)
+		grep -ho 'lib[A-Z]*_nvidia.so.0' /etc/vulkan/icd.d/* /usr/share/glvnd/egl_vendor.d/*; ls /dev/dri/by-path`
+	for _, c := range []struct {
+		via     simhost.Via
+		options simhost.BundleOptions
+	}{
+		{hook, simhost.BundleOptions{ReadOnlyRoot: true, UID: 12345}},
+		{hook, simhost.BundleOptions{UserNamespace: true}},
+		{shim, simhost.BundleOptions{ReadOnlyRoot: true, UID: 12345}},
+		{shim, simhost.BundleOptions{Rootless: true}},
+		{simhost.Via{Door: simhost.CreateContainer, Runtime: simhost.RuncCurrent}, simhost.BundleOptions{}},
+	} {
+		h.expect(fmt.Sprintf("%s %+v", c.via, c.options), h.bundleWith(c.options, "all").Sh(c.via, script),
+			"libGLESv2_nvidia.so.$V libnvidia-opencl.so.$V libGLX_nvidia.so.0 libEGL_nvidia.so.0 pci-0000:3b:00.0-card pci-0000:3b:00.0-render")
+	}
+}
+
+func TestLinkerFindsLibcudaThoughTheHostHasNoBareName(t *testing.T) {
+	t.Parallel()
+	h := emptyHost(t, nil)
+	h.install("core $T")
+	for _, via := range doors {
+		b := h.bundleWith(simhost.BundleOptions{Image: assets.DevImage}, "compute")
+		h.expect(via.String(), b.Sh(via, `echo 'extern char origin[]; int puts(); int main() { puts(origin); }' >/tmp/a.c
+			gcc -fPIC -o /tmp/a /tmp/a.c -lcuda; /tmp/a`), "$T/libcuda.so.$V")
+	}
+}
+
+func TestRememberedListFollowsTheFiles(t *testing.T) {
+	t.Parallel()
+	h := emptyHost(t, nil)
+	h.install("core $T")
+	b := h.bundle("video")
+	// Files are remembered only once the file clock has ticked since they changed.
+	remember := func() string {
+		h.Sh("rm -f /run/gpuhook/driver")
+		for range 100 {
+			b.Sh(hook, "true")
+			if inode := h.Sh("stat -c %i /run/gpuhook/driver || true"); inode != "" {
+				return inode
+			}
+		}
+		t.Fatal("the driver's files are never remembered")
+		return ""
+	}
+	inode := remember()
+	h.expectInside("video", listFiles, "cuda ml /")
+	h.expect("the memo's inode", h.Sh("stat -c %i /run/gpuhook/driver"), inode)
+
+	h.install("lib $T/vdpau/libvdpau_nvidia.so.$V libvdpau_nvidia.so.1")
+	h.expectInside("video", listFiles, "cuda ml vdpau_nvidia /")
+	remember()
+	h.install("rm $T/libcuda.so.$V")
+	h.expectInside("video", listFiles+"; grep -o 'libcuda: not installed' "+reportFile, "ml vdpau_nvidia / libcuda: not installed")
 }
 
 func TestLibrariesThatTheCatalogueLacks(t *testing.T) {
