@@ -22,7 +22,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo --preserve-env env "PATH
 SUITES ?= ./...
 TESTFLAGS ?=
 
-.PHONY: build unit e2e test lint assets demo help root $(PROGRAMS:%=bin/%)
+.PHONY: build unit e2e test lint assets demo gpu-check help root $(PROGRAMS:%=bin/%)
 
 build: $(PROGRAMS:%=bin/%) ## Build the four programs into bin/
 
@@ -47,6 +47,11 @@ assets: root ## Fetch what the tests need into the cache (root)
 
 demo: root build ## Run one container without and with gpuhook (root)
 	@go -C tests run $(AS_ROOT) ./demo
+
+gpu-check: build ## Make dist/gpu-check.tar.gz, a kit that checks gpuhook on a real GPU host
+	rm -rf dist/gpu-check
+	tests/gpucheck/build.sh dist/gpu-check
+	tar -C dist --owner=0 --group=0 -czf dist/gpu-check.tar.gz gpu-check
 
 # golangci-lint runs go vet's checks too, as its govet linter.
 lint: ## Run golangci-lint on both modules, and shellcheck

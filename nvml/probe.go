@@ -26,7 +26,7 @@ var (
 )
 
 const (
-	defaultTimeout = 30 * time.Second
+	defaultTimeout = 60 * time.Second
 	// reportTime is how long after its deadline the program may take to print
 	// the GPUs that did answer.
 	reportTime = time.Second
@@ -38,7 +38,7 @@ type Probe struct {
 	Program string
 	// Library is the host path of libnvidia-ml; if empty, the loader finds it.
 	Library string
-	// Timeout bounds the whole probe, and a quarter of it each GPU; if 0, 30 s.
+	// Timeout bounds the whole probe, and a quarter of it each GPU; if 0, 60 s.
 	Timeout time.Duration
 	// Before, if set, runs just before the program starts: never on a warm Recall.
 	Before func() error

@@ -60,7 +60,7 @@ func TestChildInheritsNothing(t *testing.T) {
 	t.Setenv("LD_PRELOAD", "x")
 	p, _ := scripted(t, `echo "{\"version\":1,\"driverVersion\":\"$(pwd) ${LD_PRELOAD-unset} $*\"}"`)
 	p.Library = "/lib/nvml.so"
-	if inv, err := p.Run(); err != nil || inv.DriverVersion != "/ unset --timeout=30s --library=/lib/nvml.so" {
+	if inv, err := p.Run(); err != nil || inv.DriverVersion != "/ unset --timeout=1m0s --library=/lib/nvml.so" {
 		t.Errorf("got %+v, %v", inv, err)
 	}
 }

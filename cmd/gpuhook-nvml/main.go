@@ -19,13 +19,13 @@ Asks NVML for the host's GPUs and prints them as JSON. The other gpuhook
 programs run it; "gpuhook list" shows the same for people.
 
   --library PATH      the NVML to load (default: the loader's libnvidia-ml.so.1)
-  --timeout DURATION  how long to wait in all, and a quarter of it for each GPU (default 30s)
+  --timeout DURATION  how long to wait in all, and a quarter of it for each GPU (default 60s)
 `
 
 func main() {
 	flag.Usage = func() { fmt.Fprint(os.Stderr, usage) }
 	library := flag.String("library", "", "")
-	timeout := flag.Duration("timeout", 30*time.Second, "")
+	timeout := flag.Duration("timeout", time.Minute, "")
 	showVersion := flag.Bool("version", false, "")
 	workFrom := flag.Int(query.WorkerFlag, -1, "")
 	flag.Parse()

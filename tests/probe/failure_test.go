@@ -20,6 +20,8 @@ type failure struct {
 	// sentinel is what errors.Is finds, and want what the message holds.
 	sentinel string
 	want     []string
+	// early replaces want for "gpuhook list", where the search for the driver's files fails ahead of NVML.
+	early []string
 }
 
 func (f failure) String() string { return f.name }
@@ -48,13 +50,20 @@ func (f failure) check(t *testing.T, r simhost.Result) {
 }
 
 func failures(t *testing.T) []failure {
+	version := simtest.DefaultMachine(t).DriverVersion
 	unloaded := func(m *simgpu.Machine) { m.ModuleUnloaded = true }
 	const restrict = "chgrp video /dev/nvidia*; chmod 660 /dev/nvidiactl /dev/nvidia?"
 	notLoaded := []string{"kernel module is not loaded", "modprobe nvidia"}
 	permission := []string{"/dev/nvidiactl has mode 0660", "group video", "add the user"}
 	return []failure{
-		{name: "no library", driver: simhost.NoDriver, machine: unloaded, sentinel: "ErrNoLibrary", want: []string{"libnvidia-ml.so.1", "install"}},
-		{name: "empty library", script: ": >" + library, want: []string{"does not load", "file too short"}},
+		{
+			name: "no library", driver: simhost.NoDriver, machine: unloaded, sentinel: "ErrNoLibrary",
+			want: []string{"libnvidia-ml.so.1 was not found", "install"}, early: []string{"no libnvidia-ml", "install"},
+		},
+		{
+			name: "empty library", script: ": >" + library,
+			want: []string{"does not load", "file too short"}, early: []string{"libnvidia-ml.so." + version, "as ELF", "reinstall"},
+		},
 		{
 			name: "missing dependency", script: `sed -i --follow-symlinks 's/libc\.so\.6/libx.so.6/' ` + library,
 			want: []string{"does not load", "libx.so.6: cannot open"},
@@ -65,7 +74,8 @@ func failures(t *testing.T) []failure {
 		{name: "no driver behind the nodes, real NVML", driver: simhost.RealNVML, want: []string{"NVML says", "dmesg"}},
 		{
 			name: "mismatch", machine: func(m *simgpu.Machine) { m.DriverVersion = "525.60.13" }, sentinel: "ErrMismatch",
-			want: []string{"module is version 525.60.13", "is version " + simtest.DefaultMachine(t).DriverVersion + ":", "reboot"},
+			want:  []string{"module is version 525.60.13", "is version " + version + ":", "reboot"},
+			early: []string{"version mismatch", "525.60.13", version, "reboot"},
 		},
 		{name: "no permission", script: restrict, uid: simhost.UserID, sentinel: "ErrPermission", want: permission},
 		{name: "no permission, real NVML", driver: simhost.RealNVML, script: restrict, uid: simhost.UserID, sentinel: "ErrPermission", want: permission},

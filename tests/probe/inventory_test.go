@@ -148,20 +148,12 @@ func TestNodeModeCostsOneGPU(t *testing.T) {
 	expect(t, inventory(t, r), m, map[int]string{1: "/dev/nvidia3 has mode 0660, owner 0 and group video"})
 }
 
-// installNVML replaces the host's NVML with one that lacks the given functions.
-func installNVML(t *testing.T, h *simtest.Host, without ...string) {
-	var flags []string
-	for _, name := range without {
-		flags = append(flags, "-D"+name+"=absent_"+name)
-	}
-	file := t.TempDir() + "/nvml"
-	simtest.Check(t, simgpu.BuildNVML(file, flags...))
-	simtest.Check(t, h.CopyIn(file, library))
-}
-
 func TestOldLibrary(t *testing.T) {
 	h, m := newHost(t, nil)
-	installNVML(t, h, "nvmlInitWithFlags", "nvmlDeviceGetMigMode", "nvmlDeviceGetBrand", "nvmlSystemGetCudaDriverVersion")
+	file := t.TempDir() + "/nvml"
+	simtest.Check(t, simgpu.BuildNVML(file,
+		"-DnvmlInitWithFlags=a", "-DnvmlDeviceGetMigMode=b", "-DnvmlDeviceGetBrand=c", "-DnvmlSystemGetCudaDriverVersion=e"))
+	simtest.Check(t, h.CopyIn(file, library))
 	m.CUDAVersion = ""
 	for i := range m.GPUs {
 		m.GPUs[i].Brand = 0

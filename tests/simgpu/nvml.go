@@ -15,10 +15,17 @@ var (
 	deviceSource string
 )
 
+// A container has its own /proc, so there the library finds no driver, unless the
+// test copies Description to ImageDescription in the image. It then lists the
+// GPUs whose nodes the container has and may open.
+const (
+	Description      = "/proc/driver/simgpu/machine"
+	ImageDescription = "/etc/simgpu"
+)
+
 // BuildNVML compiles the simulated libnvidia-ml.so.1 with gcc. The library reads
-// its machine from /proc/driver at each nvmlInit, so one build serves all; in a
-// container, which has its own /proc, it finds no driver. flags go to gcc:
-// -DnvmlX=other, for one, makes a library that lacks nvmlX.
+// Description at each nvmlInit, so one build serves all machines. flags go to
+// gcc: -DnvmlX=other, for one, makes a library that lacks nvmlX.
 //
 // Like the real one it fails if it may not open /dev/nvidiactl, and leaves out
 // and renumbers the GPUs whose nodes the device cgroup denies it.

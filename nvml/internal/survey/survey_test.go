@@ -53,15 +53,18 @@ func TestReconcile(t *testing.T) {
 		"excluded":            {[]string{"Device Minor: 0\nGPU Excluded: Yes", ""}, []nvml.GPU{b}, []string{"0 b 1 "}},
 		"another container's": {[]string{"Device Minor: 10", ""}, []nvml.GPU{b}, []string{"0 b 1 "}},
 		"never started": {
-			[]string{"GPU UUID: GPU-????\nDevice Minor: 0", ""}, []nvml.GPU{b},
+			[]string{"GPU UUID: GPU-????\nDevice Minor: 0", ""},
+			[]nvml.GPU{b},
 			[]string{"0 a 0 the kernel", "1 b 1 "},
 		},
 		"information blocks": {
-			[]string{"", "", "blocks"}, []nvml.GPU{{PCIAddress: "a"}, {Index: 1, PCIAddress: "b", Minor: 1}, failed(2, "hung")},
+			[]string{"", "", "blocks"},
+			[]nvml.GPU{{PCIAddress: "a"}, {Index: 1, PCIAddress: "b", Minor: 1}, failed(2, "hung")},
 			[]string{"0 a 0 ", "1 b 1 ", "2 c -1 hung"},
 		},
 		"unlisted, healthy, lost": {
-			[]string{"Device Minor: 0", "", "Device Minor: 2"}, []nvml.GPU{b, failed(1, "lost")},
+			[]string{"Device Minor: 0", "", "Device Minor: 2"},
+			[]nvml.GPU{b, failed(1, "lost")},
 			[]string{"0 a 0 the kernel", "1 b 1 ", "2 c 2 lost"},
 		},
 		"no addresses in NVML": {[]string{"Device Minor: 0"}, []nvml.GPU{{Minor: -1}}, []string{"0  -1 "}},

@@ -30,7 +30,7 @@ struct device {
 
 static struct device gpus[MAX_GPUS], migs[MAX_GPUS][MAX_MIG];
 static unsigned count;
-static int users, pci, cuda_major, cuda_minor;
+static int users, contained, pci, cuda_major, cuda_minor;
 static char version[32];
 
 // blocked returns the error of opening a node. No driver is behind a simulated
@@ -86,7 +86,7 @@ static int read_gpus(FILE *f)
 		slot = 0;
 		snprintf(node, sizeof node, "/dev/nvidia%u", d.minor);
 		int err = pci ? blocked(node) : 0;
-		if (err == EPERM)
+		if (err == EPERM || (err == ENOENT && contained))
 			continue;
 		if (err == EACCES)
 			d.fault = NO_PERMISSION;
@@ -132,7 +132,9 @@ static int init(void)
 			fprintf(f, "%d\n", getpid());
 			fclose(f);
 		}
-		if (!(f = fopen("/proc/driver/simgpu/machine", "re")))
+		f = fopen("/proc/driver/simgpu/machine", "re");
+		contained = !f;
+		if (!f && !(f = fopen("/etc/simgpu", "re")))
 			return NOT_LOADED;
 		int ret = load(f);
 		fclose(f);
