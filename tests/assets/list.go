@@ -5,6 +5,7 @@ package assets
 var ForTests = []*Asset{
 	Runc, RuncCurrent, Crun, CrunOld,
 	DockerCurrent, Containerd, Podman,
+	DockerClient, Systemd,
 	Driver, NVTX, CUDACompat,
 	DevImage, GPULoaders, GlibcImage, BusyboxImage, ARM64Image,
 }
@@ -59,6 +60,18 @@ const placeRuntime = `place() {
 var (
 	// DockerCurrent is Debian 13's dockerd 26, without a client.
 	DockerCurrent = &Asset{Name: "docker-26", Suite: "trixie", Debs: []string{"docker.io"}}
+
+	// DockerClient is Debian 13's docker command.
+	DockerClient = &Asset{Name: "docker-cli-26", Suite: "trixie", Debs: []string{"docker-cli"}}
+
+	// Systemd is Debian 12's systemd 252, with dbus-daemon.
+	Systemd = &Asset{
+		Name: "systemd",
+		Debs: []string{
+			"systemd", "libsystemd-shared", "libsystemd0", "libip4tc2", "libkmod2", "libapparmor1",
+			"dbus-daemon", "libdbus-1-3", "libexpat1",
+		},
+	}
 
 	// Containerd is Debian 12's containerd 1.6, with ctr and Debian's config.toml.
 	Containerd = &Asset{Name: "containerd-1.6", Debs: []string{"containerd"}}

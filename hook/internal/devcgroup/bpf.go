@@ -142,20 +142,23 @@ func loadFilter(code program, name [unix.BPF_OBJ_NAME_LEN]byte) (int, error) {
 // replaceFilter swaps one filter of a cgroup for another, so that no moment
 // allows more than the new one does.
 func replaceFilter(group *os.File, oldFD, newFD int, flags uint32) error {
-	call := func(command uintptr, fd int, flags uint32, replace int) error {
-		_, err := bpf(command, &struct{ target, program, attachType, flags, replace uint32 }{
-			uint32(group.Fd()), uint32(fd), unix.BPF_CGROUP_DEVICE, flags, uint32(replace),
-		})
-		return err
-	}
+	type attachment struct{ target, program, attachType, flags uint32 }
+	attach := attachment{uint32(group.Fd()), uint32(newFD), unix.BPF_CGROUP_DEVICE, flags}
+	detach := attachment{uint32(group.Fd()), uint32(oldFD), unix.BPF_CGROUP_DEVICE, 0}
+	replace := struct {
+		attachment
+		old uint32
+	}{attach, uint32(oldFD)}
+	replace.flags |= unix.BPF_F_REPLACE
+
 	var err error
 	if flags&unix.BPF_F_ALLOW_MULTI == 0 {
 		// Such a cgroup holds one filter, so attaching replaces it.
-		err = call(unix.BPF_PROG_ATTACH, newFD, flags, 0)
-	} else if err = call(unix.BPF_PROG_ATTACH, newFD, flags|unix.BPF_F_REPLACE, oldFD); errors.Is(err, unix.EINVAL) {
+		_, err = bpf(unix.BPF_PROG_ATTACH, &attach)
+	} else if _, err = bpf(unix.BPF_PROG_ATTACH, &replace); errors.Is(err, unix.EINVAL) {
 		// Before Linux 5.6 it takes two steps.
-		if err = call(unix.BPF_PROG_ATTACH, newFD, flags, 0); err == nil {
-			err = call(unix.BPF_PROG_DETACH, oldFD, 0, 0)
+		if _, err = bpf(unix.BPF_PROG_ATTACH, &attach); err == nil {
+			_, err = bpf(unix.BPF_PROG_DETACH, &detach)
 		}
 	}
 	if err != nil {

@@ -39,8 +39,8 @@ type Container struct {
 // Grant lets the container read and write devices, and leaves every other
 // device as it was. runc and crun allow mknod already. Grant can be repeated.
 //
-// It changes only a cgroup that the runtime made for the container. If there is
-// none, or the runtime is rootless, the runtime has denied nothing.
+// It needs the host's root, and changes only a cgroup that the runtime made for
+// the container. If there is none, the runtime has denied nothing.
 func (c Container) Grant(devices []Device) error {
 	if c.Spec == nil {
 		c.Spec = &specs.Linux{}
@@ -53,9 +53,6 @@ func (c Container) Grant(devices []Device) error {
 	untold := untoldDevices(c.Spec.CgroupsPath, rules, devices)
 	if len(missing) == 0 && len(untold) == 0 {
 		return nil
-	}
-	if !realRoot() {
-		return c.checkUnprivileged(missing)
 	}
 	g, err := c.ownCgroup()
 	if err != nil && len(missing) == 0 {
@@ -80,28 +77,10 @@ func (c Container) Grant(devices []Device) error {
 	return nil
 }
 
-// checkUnprivileged fails if a hook that cannot change the cgroup finds it
-// closed, as happens when root starts a container with a user namespace.
-func (c Container) checkUnprivileged(devices []Device) error {
-	if !c.Inside {
-		return nil
-	}
-	for _, d := range devices {
-		if node := findNode(d); node != "" && !cgroupAdmitsNode(node) {
-			return fmt.Errorf("the device cgroup denies %s, and a createContainer hook in a user namespace "+
-				"cannot open it; register the hook for createRuntime, or %s", node, useShim)
-		}
-	}
-	return nil
-}
-
 // Leave moves a createContainer hook from the container's device cgroup to the
 // runtime's, so that the programs it starts can open every device that the
-// runtime can. It does nothing unless the hook is the host's root.
+// runtime can. It needs the host's root.
 func Leave() error {
-	if !realRoot() {
-		return nil
-	}
 	return asRuntime(func(_, runtime int) error {
 		g, err := cgroupOf(runtime)
 		if err != nil || g == nil {

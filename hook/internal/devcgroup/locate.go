@@ -27,14 +27,6 @@ type cgroup struct {
 	scopeDir string
 }
 
-// realRoot reports whether this process is root in the host's user namespace.
-func realRoot() bool {
-	const initialUserNamespace = 0xeffffffd // a fixed inode number
-	var st unix.Stat_t
-	err := unix.Stat("/proc/self/ns/user", &st)
-	return os.Geteuid() == 0 && (errors.Is(err, unix.ENOENT) || st.Ino == initialUserNamespace)
-}
-
 func isFilesystem(dir string, magic int64) bool {
 	var st unix.Statfs_t
 	return unix.Statfs(dir, &st) == nil && int64(st.Type) == magic //nolint:unconvert // Its type varies.
@@ -50,32 +42,44 @@ func procDir(pid int) string { return "/proc/" + strconv.Itoa(pid) }
 func cgroupOf(pid int) (*cgroup, error) { return cgroupAt(procDir(pid)) }
 
 func cgroupAt(proc string) (*cgroup, error) {
-	g := &cgroup{v2: unified()}
-	var err error
-	if g.path, err = readPath(proc, g.v2); err != nil || g.path == "" {
+	m, err := readMembership(proc)
+	if err != nil {
 		return nil, err
+	}
+	g := &cgroup{v2: unified()}
+	if g.path = m.devices(g.v2); g.path == "" {
+		return nil, nil
 	}
 	return g, g.findDir()
 }
 
-func readPath(proc string, v2 bool) (string, error) {
+// membership is the text of /proc/PID/cgroup.
+type membership string
+
+func readMembership(proc string) (membership, error) {
 	data, err := os.ReadFile(proc + "/cgroup")
 	if err != nil {
 		return "", fmt.Errorf("find device cgroup: %w", err)
 	}
-	return parsePath(string(data), v2), nil
+	return membership(data), nil
 }
 
-// parsePath picks the device cgroup from the text of /proc/PID/cgroup.
-func parsePath(text string, v2 bool) string {
-	for line := range strings.Lines(text) {
-		id, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":")
-		controllers, path, _ := strings.Cut(rest, ":")
-		if v2 && id == "0" || !v2 && slices.Contains(strings.Split(controllers, ","), "devices") {
+// path returns the cgroup under a v1 controller, or under v2 for "".
+func (m membership) path(controller string) string {
+	for line := range strings.Lines(string(m)) {
+		_, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":")
+		if controllers, path, _ := strings.Cut(rest, ":"); slices.Contains(strings.Split(controllers, ","), controller) {
 			return path
 		}
 	}
 	return ""
+}
+
+func (m membership) devices(v2 bool) string {
+	if v2 {
+		return m.path("")
+	}
+	return m.path("devices")
 }
 
 // findDir tries the usual place first, as a busy host has thousands of mounts.
@@ -110,34 +114,56 @@ func within(inner, outer string) bool {
 
 // ownCgroup returns the cgroup that the runtime made for the container, or nil
 // if it made none.
-func (c Container) ownCgroup() (g *cgroup, err error) {
-	find := func(container, runtime string) error {
-		found := &cgroup{v2: unified()}
-		if found.path, err = readPath(container, found.v2); err != nil {
+func (c Container) ownCgroup() (*cgroup, error) {
+	var container, runtime membership
+	g := &cgroup{v2: unified()}
+	find := func(containerProc, runtimeProc string) (err error) {
+		if container, err = readMembership(containerProc); err != nil {
 			return err
 		}
-		runtimePath, err := readPath(runtime, found.v2)
-		if err != nil || within(runtimePath, found.path) {
+		if runtime, err = readMembership(runtimeProc); err != nil {
 			return err
 		}
-		if err := found.findDir(); err != nil {
-			return err
+		if g.path = ownPath(container, runtime, g.v2, c.Spec.CgroupsPath); g.path == "" {
+			return nil
 		}
-		if mayUseSystemd(c.Spec.CgroupsPath) {
-			found.scope = scopeOf(found.path, runtimePath)
-		}
-		if found.scope != "" && found.scope != found.path {
-			found.scopeDir = path.Dir(found.dir)
-		}
-		g = found
-		return nil
+		return g.findDir()
 	}
+	var err error
 	if c.Inside {
 		err = asRuntime(func(init, runtime int) error { return find(procDir(init), procDir(runtime)) })
 	} else {
 		err = find(procDir(c.PID), "/proc/self")
 	}
-	return g, err
+	if err != nil || g.path == "" {
+		return nil, err
+	}
+	if mayUseSystemd(c.Spec.CgroupsPath) {
+		g.scope = scopeOf(g.path, runtime.devices(g.v2))
+	}
+	if g.scope != "" && g.scope != g.path {
+		g.scopeDir = path.Dir(g.dir)
+	}
+	return g, nil
+}
+
+// ownPath returns the container's device cgroup, or "" if it is shared with
+// the runtime or with the other units of a slice.
+func ownPath(container, runtime membership, v2 bool, cgroupsPath string) string {
+	own := container.devices(v2)
+	if strings.HasSuffix(own, ".slice") && !strings.HasSuffix(cgroupsPath, ".slice") {
+		// When a slice first needs the v1 device controller, systemd can pull the
+		// process out of its scope's cgroup. The rules stay there, and whatever
+		// is executed in the container later joins it.
+		const tracking = "name=systemd"
+		if own = container.path(tracking); v2 || scopeOf(own, runtime.path(tracking)) == "" {
+			return ""
+		}
+	}
+	if own == "" || within(runtime.devices(v2), own) {
+		return ""
+	}
+	return own
 }
 
 // scopeOf returns the scope of the container's cgroup: itself under runc, and
