@@ -20,7 +20,15 @@ func findRuntime(programs []string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("find the runtime: %w", err)
 	}
-	dirs := filepath.SplitList(os.Getenv("PATH") + ":" + fallbackPath)
+	for _, path := range []string{os.Getenv("PATH"), fallbackPath} {
+		if file := firstProgram(programs, filepath.SplitList(path), self); file != "" {
+			return file, nil
+		}
+	}
+	return "", fmt.Errorf("find the runtime: none of %q is installed, other than as this shim; install runc or crun, or name one in [runtime] programs", programs)
+}
+
+func firstProgram(programs, dirs []string, self os.FileInfo) string {
 	for _, program := range programs {
 		candidates := []string{program}
 		if !strings.Contains(program, "/") {
@@ -36,11 +44,11 @@ func findRuntime(programs []string) (string, error) {
 			}
 			info, err := os.Stat(file)
 			if err == nil && info.Mode().IsRegular() && unix.Access(file, unix.X_OK) == nil && !isShim(file, info, self) {
-				return file, nil
+				return file
 			}
 		}
 	}
-	return "", fmt.Errorf("find the runtime: none of %q is installed, other than as this shim; install runc or crun, or name one in [runtime] programs", programs)
+	return ""
 }
 
 // isShim recognises this program and copies of it. Only a file of the very
