@@ -48,7 +48,7 @@ func bootSystemd(t *testing.T, cgroups simhost.Cgroups, layers ...*assets.Asset)
 	}
 	h.WriteFile("/run/bus.conf", busConfig, 0o644)
 	// Bundles that are made later must show in systemd's mount namespace.
-	h.Host.Sh("mkdir -p /bundles /run/none; mount --bind /bundles /bundles; mount --make-shared /bundles")
+	h.Sh("mkdir -p /bundles /run/none; mount --bind /bundles /bundles; mount --make-shared /bundles")
 	h.Start(simhost.Cmd{
 		Args: []string{
 			"sh", "-c", `echo $$ >/run/unshare.pid; exec unshare --pid --fork --mount --propagation slave sh -ec "$0"`, bootScript,

@@ -89,7 +89,9 @@ func surveyRun(t *testing.T, b *simtest.Bundle, via simhost.Via) survey {
 	return parseSurvey(t, b.Sh(via, surveyScript))
 }
 
-func plain(via simhost.Via) simhost.Via { return simhost.Via{Door: simhost.Plain, Runtime: via.Runtime} }
+func plain(via simhost.Via) simhost.Via {
+	return simhost.Via{Door: simhost.Plain, Runtime: via.Runtime}
+}
 
 func rule(allow bool, major, minor int64, access string) specs.LinuxDeviceCgroup {
 	return specs.LinuxDeviceCgroup{Allow: allow, Type: "c", Major: &major, Minor: &minor, Access: access}

@@ -145,6 +145,21 @@ func TestSystemdOutOfReach(t *testing.T) {
 	})
 }
 
+func TestSystemdThatDoesNotAnswer(t *testing.T) {
+	t.Parallel()
+	h := bootSystemd(t, simhost.V2)
+	b := gpuBundle(h.Host, systemdRules...)
+	bus := strings.TrimSpace(h.run("systemctl", "show", "--value", "--property=MainPID", "dbus.service"))
+	b.Spec.Hooks = &specs.Hooks{CreateRuntime: []specs.Hook{{
+		Path: "/bin/sh",
+		Args: []string{"sh", "-ec", `kill -STOP $0; trap "kill -CONT $0" EXIT; gpuhook-prestart createRuntime 2>/hook.log`, bus},
+	}}}
+	h.start(b, simhost.Via{}).survey().expect(t, "with gpuhook", survey{gpu1: closed}.withGrant())
+	if log := h.ReadFile("/hook.log"); !strings.Contains(log, "no answer in") {
+		t.Errorf("want a warning, got %q", log)
+	}
+}
+
 func TestDockerGPUsSurvivesReload(t *testing.T) {
 	simtest.Each(t, bothVersions, func(t *testing.T, cgroups simhost.Cgroups) {
 		h := bootSystemd(t, cgroups, assets.DockerCurrent, assets.DockerClient, assets.Containerd)
