@@ -253,10 +253,10 @@ func TestFlagsAreThoseOfLdconfig(t *testing.T) {
 }
 
 func TestParseConf(t *testing.T) {
-	const conf = "# comment\n\n  /a/ # why\r\n/b=libc6\ninclude /etc/none/*.conf\tnone/*.conf\nHWCAP 0 nosegneg\n" +
+	const conf = "# comment\n\n  /a/ # why\r\n/b=libc6\ninclude /etc/none/*.conf\t/none/*.conf\nHWCAP 0 nosegneg\n" +
 		"/c d \r\n/included\n/e//"
 	dirs, includes := ParseConf([]byte(conf))
-	if want := []string{"/etc/none/*.conf", "none/*.conf"}; !slices.Equal(includes, want) {
+	if want := []string{"/etc/none/*.conf", "/none/*.conf"}; !slices.Equal(includes, want) {
 		t.Errorf("includes: got %q, want %q", includes, want)
 	}
 	want := []string{"/a", "/b", "/c d", "/included", "/e"}
