@@ -33,6 +33,10 @@ func (h *Host) Prepare(c Container) (*Plan, error) {
 		// The container's device cgroup would hide the GPUs from NVML.
 		p.beforeProbe = devcgroup.Leave
 	}
+	// With the wrong stage, even the probe would look in the wrong place.
+	if misplaced := c.Bundle.CheckStages(); misplaced != nil {
+		p.beforeProbe = func() error { return misplaced }
+	}
 	err := p.planHost(c.Grant)
 	if inside && h.rootless && errors.Is(err, nvml.ErrPermission) {
 		err = fmt.Errorf("%w. If the runtime is root, register the hook as createRuntime: at createContainer it is bound by the container's device rules", err)

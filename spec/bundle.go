@@ -110,7 +110,7 @@ func (b *Bundle) parse(data []byte) error {
 		Root:    &v.Root,
 		Mounts:  v.Mounts,
 		Hooks: &specs.Hooks{
-			Prestart:        v.Hooks.Prestart, //nolint:staticcheck // Deprecated, but what Docker uses.
+			Prestart:        v.Hooks.Prestart,
 			CreateRuntime:   v.Hooks.CreateRuntime,
 			CreateContainer: v.Hooks.CreateContainer,
 		},
