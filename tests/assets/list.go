@@ -7,7 +7,7 @@ var ForTests = []*Asset{
 	DockerCurrent, Containerd, Podman,
 	DockerClient, Systemd,
 	Driver, NVTX, CUDACompat,
-	DevImage, GPULoaders, GlibcImage, BusyboxImage, ARM64Image,
+	DevImage, GPULoaders, GlibcImage, BusyboxImage, Musl, ARM64Image,
 }
 
 // Linters holds bin/golangci-lint and bin/shellcheck.
@@ -146,6 +146,9 @@ var (
 
 	// BusyboxImage is a static busybox, with no C library and no loader.
 	BusyboxImage = &Asset{Name: "image-busybox", Debs: []string{"busybox-static"}, Finish: Script(finishImage, busybox)}
+
+	// Musl is the musl C library, which is also its loader.
+	Musl = &Asset{Name: "musl", Debs: []string{"musl"}}
 
 	// ARM64Image is GlibcImage for arm64, without a loader cache.
 	ARM64Image = &Asset{
