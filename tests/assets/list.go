@@ -6,6 +6,7 @@ var ForTests = []*Asset{
 	Runc, RuncCurrent, Crun, CrunOld,
 	DockerCurrent, Containerd, Podman,
 	DockerClient, Systemd,
+	DockerNext, Buildx, ContainerdCurrent, PodmanCurrent, CompilerImage,
 	Driver, NVTX, CUDACompat,
 	DevImage, GPULoaders, GlibcImage, BusyboxImage, Musl, ARM64Image,
 }
@@ -64,6 +65,12 @@ var (
 	// DockerClient is Debian 13's docker command.
 	DockerClient = &Asset{Name: "docker-cli-26", Suite: "trixie", Debs: []string{"docker-cli"}}
 
+	// DockerNext is Debian 14's dockerd and docker command, release 28 or later.
+	DockerNext = &Asset{Name: "docker-next", Suite: "forky", Debs: []string{"docker.io", "docker-cli"}}
+
+	// Buildx is the plugin through which the docker command reaches BuildKit.
+	Buildx = &Asset{Name: "buildx", Suite: "trixie", Debs: []string{"docker-buildx"}}
+
 	// Systemd is Debian 12's systemd 252, with dbus-daemon.
 	Systemd = &Asset{
 		Name: "systemd",
@@ -75,6 +82,18 @@ var (
 
 	// Containerd is Debian 12's containerd 1.6, with ctr and Debian's config.toml.
 	Containerd = &Asset{Name: "containerd-1.6", Debs: []string{"containerd"}}
+
+	// ContainerdCurrent is Debian 14's containerd 2, with ctr. It has CDI and NRI.
+	ContainerdCurrent = &Asset{Name: "containerd-2", Suite: "forky", Debs: []string{"containerd"}}
+
+	// PodmanCurrent is Debian 13's Podman 5.4, to lay over Podman. It needs that
+	// release's C library, and gets a private copy.
+	PodmanCurrent = &Asset{
+		Name: "podman-5.4", Suite: "trixie",
+		Debs: []string{"podman", "netavark", "libc6", "libgpgme11t64", "libassuan9", "libgpg-error0", "libsqlite3-0", "libsubid5", "libbsd0"},
+		Finish: Script(`lib=usr/lib/podman-5.4; mv usr/lib/x86_64-linux-gnu $lib; rm -r etc usr/lib64/* usr/lib/systemd usr/share
+			"$1"/usr/bin/patchelf --set-interpreter /$lib/ld-linux-x86-64.so.2 --force-rpath --set-rpath /$lib usr/bin/podman`, patchelf),
+	}
 
 	// Podman is Debian 12's Podman 4.3, for root and for simhost.User.
 	Podman = &Asset{
@@ -142,6 +161,19 @@ var (
 	GlibcImage = &Asset{
 		Name: "image-glibc", Debs: []string{"base-files", "libc6", "libc-bin", "libgcc-s1", "busybox"},
 		Finish: Script(finishImage+`usr/sbin/ldconfig -r .`, busybox),
+	}
+
+	// CompilerImage is GlibcImage with as much of gcc as builds a C program. Engines
+	// copy an image, and this is a fifth of DevImage's size.
+	CompilerImage = &Asset{
+		Name: "image-compiler",
+		Debs: []string{
+			"base-files", "libc6", "libc-bin", "libgcc-s1", "busybox", "libc6-dev", "linux-libc-dev",
+			"gcc-12", "cpp-12", "libgcc-12-dev", "libisl23", "libmpc3", "libmpfr6", "libgmp10", "libzstd1", "zlib1g",
+			"binutils", "binutils-x86-64-linux-gnu", "libbinutils", "libctf0", "libjansson4",
+		},
+		Finish: Script(finishImage+`rm -f usr/bin/*lto-dump* usr/bin/*gold usr/bin/*dwp usr/lib/gcc/*/12/lto1 usr/lib/gcc/*/12/lib*san.a
+			ln -s gcc-12 usr/bin/gcc; usr/sbin/ldconfig -r .`, busybox),
 	}
 
 	// BusyboxImage is a static busybox, with no C library and no loader.
