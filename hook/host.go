@@ -53,11 +53,13 @@ type Host struct {
 	state   memo.Dir
 }
 
+const systemSettings = "/etc/gpuhook/config.toml"
+
 // Load reads the settings. It cannot fail, so that a broken file never stops a
 // container that asks for nothing: see SettingsError.
 func Load(options Options) *Host {
 	h := &Host{options: options}
-	ours := []string{"/etc/gpuhook/config.toml"}
+	ours := []string{systemSettings}
 	toolkit := []string{"/etc/nvidia-container-runtime/config.toml"}
 	h.state.Path = "/run/gpuhook"
 	inside := options.Stage == spec.CreateContainer
@@ -72,6 +74,9 @@ func Load(options Options) *Host {
 				ours = slices.Insert(ours, 0, dir+"/gpuhook/config.toml")
 				toolkit = slices.Insert(toolkit, 0, dir+"/nvidia-container-runtime/config.toml")
 				h.session = append(h.session, "XDG_CONFIG_HOME="+dir)
+			}
+			if dir := absoluteEnv("XDG_DATA_HOME"); dir != "" {
+				h.session = append(h.session, "XDG_DATA_HOME="+dir)
 			}
 		}
 		h.state.Path = runtimeDir + "/gpuhook"

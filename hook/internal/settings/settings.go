@@ -48,6 +48,10 @@ type Settings struct {
 	} `toml:"nvtx"`
 	Cache struct {
 		TmpfsSize Size `toml:"tmpfs-size"`
+		// AllowShared is a bool or a list of names: see AllowsSharedCache.
+		AllowShared any    `toml:"allow-shared"`
+		Folder      string `toml:"folder"`
+		MaxSize     Size   `toml:"max-size"`
 	} `toml:"cache"`
 	Shm struct {
 		Size Size `toml:"size"`
@@ -77,6 +81,8 @@ func Defaults() Settings {
 	s.Devices.EditCgroup = true
 	s.Devices.ProcessGroup = true
 	s.Cache.TmpfsSize.Bytes = 1 << 30
+	s.Cache.AllowShared = false
+	s.Cache.MaxSize.Bytes = 20 << 30
 	return s
 }
 
@@ -161,6 +167,8 @@ func (s *Settings) validate() error {
 		absolute("[driver] device-root", s.Driver.DeviceRoot),
 		absolute("[driver] library-dirs", s.Driver.LibraryDirs...),
 		absolute("[nvtx] folder", s.NVTX.Folder),
+		absolute("[cache] folder", s.Cache.Folder),
+		validAllowShared(s.Cache.AllowShared),
 	}
 	if s.Toolkit.Config != "none" {
 		problems = append(problems, absolute("[toolkit] config", s.Toolkit.Config))

@@ -33,6 +33,7 @@ registers it with container engines and shows what containers will get.`,
 		listCommand(),
 		configureCommand(),
 		unconfigureCommand(),
+		cacheCommand(),
 	)
 	return root
 }

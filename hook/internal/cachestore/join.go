@@ -1,0 +1,174 @@
+package cachestore
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Container is one that is about to mount a cache.
+type Container struct {
+	// PID is its first process, or 0 if that is the caller's parent.
+	PID int
+	// UID and GID, as the caller numbers them, get the folders that are new.
+	UID, GID uint32
+	// Label is its SELinux mount label, if any.
+	Label string
+	Tools []string
+}
+
+// Joined is a cache that will not be removed while the container runs.
+type Joined struct {
+	// Folders identifies each tool's folder, for a caller that finds it by path.
+	Folders map[string]unix.Stat_t
+	// Cleared lists the lock files of dead builds that were removed, and Held
+	// those that were left. Both are relative to the folder of TorchExtensions.
+	Cleared, Held []string
+}
+
+// Join creates what is missing of a cache, and records a container as its user.
+// The calling thread must have the process's own credentials.
+func (s Store) Join(k Key, c Container) (Joined, error) {
+	if err := k.validate(); err != nil {
+		return Joined{}, err
+	}
+	o, err := s.openCaches()
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = s.create(); err == nil {
+			o, err = s.openCaches()
+		}
+	}
+	if err != nil {
+		return Joined{}, s.wrap(err)
+	}
+	defer o.close()
+	joined, err := o.join(k, c)
+	return joined, s.wrap(err)
+}
+
+func (o opened) join(k Key, c Container) (j Joined, err error) {
+	me, err := newUser(c.PID)
+	if err != nil {
+		return j, fmt.Errorf("identify the container: %w", err)
+	}
+	unlock, err := o.lock()
+	if err != nil {
+		return j, err
+	}
+	defer unlock()
+	cache, err := ensureDir(o.caches, k.ID())
+	if err != nil {
+		return j, err
+	}
+	defer cache.Close()
+	busy, err := me.hasUsers(cache, true)
+	if err != nil {
+		return j, err
+	}
+	tools, err := ensureDir(cache, toolsDir)
+	if err != nil {
+		return j, err
+	}
+	defer tools.Close()
+	j.Folders = map[string]unix.Stat_t{}
+	for _, tool := range c.Tools {
+		if j.Folders[tool], err = ensureTool(tools, tool, c); err != nil {
+			return j, err
+		}
+	}
+	j.clearBuildLocks(tools, k, busy)
+	users, err := ensureDir(cache, usersDir)
+	if err != nil {
+		return j, err
+	}
+	defer users.Close()
+	if err := touch(users, me.String()); err != nil {
+		return j, err
+	}
+	return j, touch(cache, usedFile)
+}
+
+func touch(dir *os.File, name string) error {
+	f, err := openFile(dir, name, unix.O_WRONLY|unix.O_CREAT)
+	if err != nil {
+		return err
+	}
+	f.Close()
+	// The kernel's own stamps are too coarse to tell two starts apart.
+	now := unix.NsecToTimespec(time.Now().UnixNano())
+	return fileError("touch", name, unix.UtimesNanoAt(fd(dir), name, []unix.Timespec{now, now}, unix.AT_SYMLINK_NOFOLLOW))
+}
+
+// ensureTool leaves a folder that exists as containers have made it. A new one
+// gets its name last, so that a killed start leaves none with the wrong owner.
+func ensureTool(tools *os.File, name string, c Container) (st unix.Stat_t, err error) {
+	dir, err := findDir(tools, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		const temporary = ".new"
+		if dir, err = ensureDir(tools, temporary); err != nil {
+			return st, err
+		}
+		// Without its categories, the label is one that every container may use.
+		// Engines pass a label even where SELinux is off, so a failure is ignored.
+		if parts := strings.Split(c.Label, ":"); len(parts) >= 4 {
+			_ = unix.Fsetxattr(fd(dir), "security.selinux", []byte(strings.Join(parts[:3], ":")+":s0"), 0)
+		}
+		if err = errors.Join(dir.Chmod(0o755), dir.Chown(int(c.UID), int(c.GID))); err == nil {
+			err = fileError("create folder", name, unix.Renameat(fd(tools), temporary, fd(tools), name))
+		}
+	}
+	defer dir.Close()
+	if err == nil {
+		err = unix.Fstat(fd(dir), &st)
+	}
+	return st, err
+}
+
+// TorchExtensions is the one tool whose lock is a file's existence, so that a
+// killed build makes every later one wait. The kernel drops the others' locks.
+const TorchExtensions = "torch-extensions"
+
+const (
+	buildLock = "lock"
+	// maxBuilds bounds the names that a start looks at, whatever the cache holds.
+	maxBuilds = 4096
+)
+
+// clearBuildLocks looks only where PyTorch builds: in NAME, or pyVERSION/NAME.
+func (j *Joined) clearBuildLocks(tools *os.File, k Key, busy bool) {
+	budget, sure := maxBuilds, busy
+	var search func(parent *os.File, name, at string, depth int)
+	search = func(parent *os.File, name, at string, depth int) {
+		dir, err := openDir(parent, name)
+		if err != nil {
+			return
+		}
+		defer dir.Close()
+		if st, err := lstat(dir, buildLock); err == nil && depth > 0 && st.Mode&unix.S_IFMT == unix.S_IFREG {
+			// Reading every mount table is slow, so it waits until there is a reason.
+			if !sure {
+				mounted, err := mountedCaches()
+				busy, sure = err != nil || mounted[k.ID()], true
+			}
+			if file := path.Join(at, buildLock); !busy && unix.Unlinkat(fd(dir), buildLock, 0) == nil {
+				j.Cleared = append(j.Cleared, file)
+			} else {
+				j.Held = append(j.Held, file)
+			}
+		}
+		if budget > 0 && (depth == 0 || depth == 1 && strings.HasPrefix(name, "py")) {
+			names, _ := readNames(dir, budget)
+			budget -= len(names)
+			for _, name := range names {
+				search(dir, name, path.Join(at, name), depth+1)
+			}
+		}
+	}
+	search(tools, TorchExtensions, "", 0)
+}
