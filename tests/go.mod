@@ -24,8 +24,9 @@ require (
 	github.com/tidwall/match v1.1.1 // indirect
 	github.com/tidwall/pretty v1.3.0 // indirect
 	github.com/tidwall/sjson v1.2.11 // indirect
+)
+
 require (
-	github.com/gpuhook/gpuhook v0.0.0
 	google.golang.org/grpc v1.85.0
 	k8s.io/cri-api v0.37.2
 )
