@@ -9,6 +9,7 @@ var ForTests = []*Asset{
 	DockerNext, Buildx, ContainerdCurrent, PodmanCurrent, CompilerImage,
 	Driver, NVTX, CUDACompat,
 	DevImage, GPULoaders, GlibcImage, BusyboxImage, Musl, ARM64Image,
+	PPC64Image, ARM64Driver, PPC64Driver, Emulators,
 }
 
 // Linters holds bin/golangci-lint and bin/shellcheck.
