@@ -18,30 +18,38 @@ import (
 type EditOptions struct {
 	// Grant, if not empty, is the container's devices, whatever its environment says.
 	Grant []string
-	// NoWait leaves the devices to the hook when NVML would have to be asked.
+	// NoWait leaves the devices to the hook when NVML would have to be asked or
+	// a module loaded. Host.Warm makes that rare.
 	NoWait bool
+	// HookOnly leaves the whole request to the hook, unread, for a caller that
+	// cannot see all of the spec. It touches neither the driver nor the image.
+	HookOnly bool
 }
 
-var errWouldWait = errors.New("the GPUs are not remembered")
+var errWouldWait = errors.New("left to the hook, as it may take long")
+
+func wouldWait() error { return errWouldWait }
 
 // Edits returns what to add to a spec: device nodes and rules, which systemd
 // then knows of, a few variables, and the hook that does the rest. For a
 // container that asks for nothing they are empty.
 //
 // If the bundle has no folder, its rootfs is taken not to be mounted yet. The
-// image is then left to the hook, and no variable is added.
+// image is then left to the hook, and only variables that do not depend on it are added.
 func (h *Host) Edits(b *spec.Bundle, options EditOptions) (spec.Edits, *Plan, error) {
 	p := h.newPlanner(b)
-	p.editsSpec = true
-	if options.NoWait {
-		p.beforeProbe = func() error { return errWouldWait }
+	p.editsSpec, p.noWait = true, options.NoWait
+	err := errWouldWait
+	if !options.HookOnly {
+		err = p.planHost(options.Grant)
 	}
-	err := p.planHost(options.Grant)
 	deferred := errors.Is(err, errWouldWait)
 	if err != nil && !deferred || p.Request.Empty() && !deferred {
 		return spec.Edits{}, p.Plan, err
 	}
-	if b.Dir != "" && !deferred {
+	if b.Dir == "" {
+		p.planEnvWithoutImage()
+	} else if !deferred {
 		if err := p.openImage(); err != nil {
 			return spec.Edits{}, p.Plan, err
 		}

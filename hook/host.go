@@ -166,6 +166,27 @@ func (h *Host) Inventory() (*nvml.Inventory, error) {
 	return probe.Run()
 }
 
+// Warm renews what is remembered of the driver and its GPUs once three quarters
+// of its time have passed, so that a program which calls it often enough spares
+// every start the wait for NVML. It loads no module.
+func (h *Host) Warm() error {
+	if h.SettingsError != nil || h.state.TTL <= 0 {
+		return h.SettingsError
+	}
+	host := h.driverHost(false)
+	host.LoadModules = false
+	host.Memo.TTL -= host.Memo.TTL / 4
+	d, err := host.Find()
+	if err != nil || d.NVML == "" {
+		return err
+	}
+	probe, err := h.probe(d)
+	if err == nil {
+		_, err = probe.Recall(host.Memo, nil)
+	}
+	return err
+}
+
 // integratedGPU is the inventory of a Jetson without NVML, which has one GPU.
 func integratedGPU() *nvml.Inventory {
 	return &nvml.Inventory{GPUs: []nvml.GPU{{Minor: -1, Name: "Tegra integrated GPU"}}}

@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -38,6 +39,19 @@ func (p *planner) planEnv() {
 	}
 	if p.root.ReadOnly && !p.image.musl && !p.exists(loaderCache) && !p.vacant(path.Dir(loaderCache)) {
 		offer("LD_LIBRARY_PATH", p.libraryDir(false))
+	}
+}
+
+// planEnvWithoutImage is the part of planEnv that the spec alone decides.
+func (p *planner) planEnvWithoutImage() {
+	const key = "TORCHINDUCTOR_CACHE_DIR"
+	if _, set := p.bundle.LookupEnv(key); set || !p.Request.Cache {
+		return
+	}
+	m, _ := p.bundle.MountAt(path.Clean(cmp.Or(p.bundle.Getenv("TMPDIR"), "/tmp")))
+	p.image.home = p.bundle.Getenv("HOME")
+	if path.IsAbs(p.cacheHome()) && (slices.Contains(m.Options, "ro") || slices.Contains(m.Options, "noexec")) {
+		p.Env = append(p.Env, key+"="+p.inductorCache())
 	}
 }
 

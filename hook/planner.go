@@ -23,6 +23,8 @@ type planner struct {
 	dryRun bool
 	// editsSpec is set if Plan.Env will reach the process.
 	editsSpec bool
+	// noWait fails the first phase with errWouldWait where it would run a program or take a lock.
+	noWait bool
 	// beforeProbe runs if NVML has to be asked.
 	beforeProbe func() error
 
@@ -150,6 +152,9 @@ func (p *planner) withoutDriver(why error) {
 
 func (p *planner) planGPUs() error {
 	host := p.host.driverHost(p.dryRun)
+	if p.noWait {
+		host.BeforeModprobe = wouldWait
+	}
 	d, err := host.Find()
 	p.lap("driver")
 	if err != nil {
@@ -214,8 +219,11 @@ func (p *planner) recall(d *driver.Driver) (*nvml.Inventory, error) {
 		return nil, err
 	}
 	probe.Before = p.beforeProbe
+	if p.noWait {
+		probe.Before = wouldWait
+	}
 	// A failed or unknown GPU may be back, so a request for one asks again.
-	return probe.Recall(p.host.memo(p.dryRun), func(inventory *nvml.Inventory) bool {
+	return probe.Recall(p.host.memo(p.dryRun || p.noWait), func(inventory *nvml.Inventory) bool {
 		_, _, err := selectGPUs(inventory, p.Request.Devices, p.host.Settings.Devices.Failed == "skip")
 		return err == nil
 	})

@@ -42,6 +42,8 @@ type Host struct {
 	// LoadModules lets the real root user load kernel modules and create
 	// device nodes that a request needs.
 	LoadModules bool
+	// BeforeModprobe, if set, runs before a module is loaded, and can prevent that.
+	BeforeModprobe func() error
 	// Memo keeps the list of files between calls.
 	Memo memo.Dir
 

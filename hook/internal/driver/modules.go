@@ -42,6 +42,11 @@ func (h Host) modprobeArgs(root, module string) []string {
 
 // modprobe inherits nothing: a hook's environment may be the container's.
 func (h Host) modprobe(root, module string) error {
+	if h.BeforeModprobe != nil {
+		if err := h.BeforeModprobe(); err != nil {
+			return err
+		}
+	}
 	dirs := []string{"/usr/sbin", "/sbin", "/usr/bin", "/bin", "/run/current-system/sw/bin"}
 	i := slices.IndexFunc(dirs, func(dir string) bool {
 		_, err := os.Stat(h.onSystem(dir, "modprobe"))
