@@ -34,6 +34,7 @@ registers it with container engines and shows what containers will get.`,
 		configureCommand(),
 		unconfigureCommand(),
 		cacheCommand(),
+		nriCommand(),
 	)
 	return root
 }

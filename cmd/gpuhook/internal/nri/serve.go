@@ -1,0 +1,182 @@
+// Package nri is gpuhook as a plugin of containerd's Node Resource Interface,
+// and the installer that a DaemonSet runs before it.
+package nri
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+	"github.com/containerd/nri/pkg/stub"
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/cmd/internal/logging"
+	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/spec"
+)
+
+const (
+	// pluginName is what containerd's required_plugins lists.
+	pluginName = "gpuhook"
+	// pluginIndex is late, so that we see what other plugins have added.
+	pluginIndex = "90"
+	// retryTime is short, as containers that are created meanwhile go unedited.
+	retryTime = 100 * time.Millisecond
+)
+
+// Options adjusts Serve. Paths other than Root are the node's.
+type Options struct {
+	// Root, if set, is where the node's root folder can be seen from a pod.
+	Root string
+	// ProgramDir holds the hook and the probe; if empty, our own folder does.
+	ProgramDir string
+	// Socket is containerd's NRI socket.
+	Socket string
+	// Listen is the address of the health and metrics endpoints; "" means none.
+	Listen string
+}
+
+// Serve runs the plugin until ctx ends, and reconnects whenever it must. With
+// Root, it changes the root folder of the whole process.
+func Serve(ctx context.Context, o Options) error {
+	// NRI and ttrpc narrate every connection on the standard logger.
+	logrus.SetLevel(logrus.WarnLevel)
+	if err := enterNode(o.Root); err != nil {
+		return err
+	}
+	p := newPlugin(hook.Options{ProgramDir: o.ProgramDir}, logging.New(logging.Options{Level: "info"}))
+	program, err := hook.Load(p.options).Program(spec.HookName)
+	if err == nil {
+		err = unix.Access(program, unix.X_OK)
+	}
+	if err != nil {
+		return fmt.Errorf("find %s on the node: %w; run \"gpuhook nri install\", or name its folder with --program-dir", program, err)
+	}
+	p.options.ProgramDir = filepath.Dir(program)
+
+	if o.Listen != "" {
+		listener, err := net.Listen("tcp", o.Listen)
+		if err != nil {
+			return fmt.Errorf("serve health and metrics: %w; choose another address with --listen", err)
+		}
+		server := &http.Server{Handler: p.endpoints(), ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second}
+		defer server.Close()
+		go func() {
+			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+				p.log.Errorf("serve health and metrics: %v", err)
+			}
+		}()
+	}
+	go p.keepWarm(ctx)
+
+	trouble := changes{log: p.log}
+	for {
+		err := p.connect(ctx, o.Socket)
+		if p.connected.Swap(false) {
+			trouble.report(nil)
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		trouble.report(err)
+		pause(ctx, retryTime)
+	}
+}
+
+// enterNode makes every path the node's: the driver, /proc/driver, the settings,
+// the memo, the C library that NVML needs, and the hook as the runtime sees it.
+func enterNode(root string) error {
+	if root == "" {
+		return nil
+	}
+	if err := errors.Join(unix.Chroot(root), os.Chdir("/")); err != nil {
+		return fmt.Errorf("enter the node's root %s: %w; the pod needs hostPID and a privileged container", root, err)
+	}
+	// A procfs of another PID namespace has no "self", which the memo and the probe use.
+	if _, err := os.Stat("/proc/self/fd"); err != nil {
+		return fmt.Errorf("enter the node's root %s: %w; the pod needs hostPID", root, err)
+	}
+	return nil
+}
+
+// connect serves one connection, and returns why it ended.
+func (p *plugin) connect(ctx context.Context, socket string) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return fmt.Errorf("connect to NRI: %w; waiting for containerd, which must have NRI enabled", err)
+	}
+	defer conn.Close()
+	s, err := stub.New(p, stub.WithConnection(conn), stub.WithPluginName(pluginName), stub.WithPluginIdx(pluginIndex),
+		stub.WithFailurePolicy(&api.FailurePolicy{KeepConnected: true}))
+	if err != nil {
+		return fmt.Errorf("set up the NRI plugin: %w", err)
+	}
+	// The stub waits for ever if containerd dies between registering and
+	// configuring us, so it is left behind if that takes too long.
+	started := make(chan error, 1)
+	go func() { started <- s.Start(ctx) }()
+	select {
+	case err = <-started:
+	case <-time.After(2 * stub.DefaultRegistrationTimeout):
+		err = os.ErrDeadlineExceeded
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		return fmt.Errorf("register with NRI at %s: %w", socket, err)
+	}
+	defer context.AfterFunc(ctx, s.Stop)()
+	s.Wait()
+	return errors.New("containerd closed the NRI connection; reconnecting")
+}
+
+// keepWarm renews the memo ahead of its expiry, and soon after a request found it cold.
+func (p *plugin) keepWarm(ctx context.Context) {
+	trouble := changes{log: p.log}
+	for ctx.Err() == nil {
+		host := hook.Load(p.options)
+		err := host.Warm()
+		if err != nil {
+			err = fmt.Errorf("look for GPUs: %w", err)
+		}
+		trouble.report(err)
+		p.metrics.setWarm(err == nil)
+		// However many requests find it cold, a failing NVML gets a rest.
+		pause(ctx, time.Second)
+		select {
+		case <-ctx.Done():
+		case <-p.cold:
+		case <-time.After(max(host.Settings.NVML.Remember.Duration/8, time.Second)):
+		}
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// changes logs the errors of a step that is retried, but not the same one twice in a row.
+type changes struct {
+	log  *logrus.Logger
+	last string
+}
+
+func (c *changes) report(err error) {
+	switch {
+	case err == nil:
+		c.last = ""
+	case err.Error() != c.last:
+		c.last = err.Error()
+		c.log.Warn(err)
+	}
+}
