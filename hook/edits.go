@@ -77,13 +77,21 @@ func (h *Host) Edits(b *spec.Bundle, options EditOptions) (spec.Edits, *Plan, er
 	return edits, p.Plan, nil
 }
 
-func (h *Host) hookEntry(grant []string) (spec.Stage, specs.Hook, error) {
+func (h *Host) hookProgram() (string, error) {
 	program, err := h.Program(spec.HookName)
 	if err == nil {
 		err = unix.Access(program, unix.X_OK)
 	}
 	if err != nil {
-		return "", specs.Hook{}, fmt.Errorf("find %s, which belongs beside this program: %w", program, err)
+		return "", fmt.Errorf("find %s, which belongs beside this program: %w", program, err)
+	}
+	return program, nil
+}
+
+func (h *Host) hookEntry(grant []string) (spec.Stage, specs.Hook, error) {
+	program, err := h.hookProgram()
+	if err != nil {
+		return "", specs.Hook{}, err
 	}
 	// A plain user cannot enter the container's namespaces from outside.
 	stage := spec.CreateRuntime

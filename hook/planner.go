@@ -120,6 +120,7 @@ func (p *planner) readRequest(grant []string) (err error) {
 	case broken != nil && !p.Request.Empty():
 		p.warn("settings", "%v; the defaults apply", broken)
 	}
+	p.widenDockerCDI()
 	for _, message := range p.Request.Ignored {
 		p.warn("request-ignored", "%s", message)
 	}
@@ -192,6 +193,9 @@ func (p *planner) planGPUs() error {
 		return refuse("device", err)
 	}
 	p.driver, p.Nodes = d, nodes
+	if err := p.checkCDINodes(); err != nil {
+		return refuse("device", err)
+	}
 	p.adoptGroups()
 	files, more := d.Select(wanted)
 	if profile, ok := d.Profile(wanted, p.GPUs); ok {

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/engines"
+	"github.com/gpuhook/gpuhook/hook"
 )
 
 func configureCommand() *cobra.Command {
@@ -32,9 +33,7 @@ are those of the rootless engine.`,
 			if err != nil {
 				return err
 			}
-			report, err := host.Configure(req)
-			printEngineReport(cmd, report, req.DryRun)
-			return err
+			return configure(cmd, host, req)
 		},
 	}
 	flags := cmd.Flags()
@@ -42,6 +41,24 @@ are those of the rootless engine.`,
 	flags.BoolVar(&req.SetAsDefault, "set-as-default", false, "also make gpuhook the engine's default runtime")
 	flags.BoolVar(&req.DryRun, "dry-run", false, "print the changes as a diff, and write nothing")
 	return cmd
+}
+
+func configure(cmd *cobra.Command, host engines.Host, req engines.Request) error {
+	report, err := host.Configure(req)
+	printEngineReport(cmd, report, req.DryRun)
+	if err == nil {
+		warnOfSettings(cmd)
+	}
+	return err
+}
+
+// warnOfSettings tells the administrator now what containers would only meet later.
+func warnOfSettings(cmd *cobra.Command) {
+	host := hook.Load(hook.Options{})
+	printWarnings(cmd, host.Settings.Notes...)
+	if host.SettingsError != nil {
+		printWarnings(cmd, fmt.Sprintf("GPU requests will be refused: %v", host.SettingsError))
+	}
 }
 
 func engineNames() []string {
@@ -70,7 +87,11 @@ func printEngineReport(cmd *cobra.Command, report engines.Report, dryRun bool) {
 	} else {
 		fmt.Fprint(cmd.OutOrStdout(), report.Summary())
 	}
-	for _, warning := range report.Warnings {
+	printWarnings(cmd, report.Warnings...)
+}
+
+func printWarnings(cmd *cobra.Command, warnings ...string) {
+	for _, warning := range warnings {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%s: warning: %s\n", cmd.Root().Name(), warning)
 	}
 }

@@ -6,6 +6,7 @@ package cli
 
 import (
 	"io"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -15,7 +16,7 @@ import (
 // Run runs the command line in argv, which starts with the program's name,
 // and returns the exit status: 0, 1 for a failure or 2 for bad usage.
 func Run(argv []string, stdout, stderr io.Writer) int {
-	return execute(rootCommand(), argv[1:], stdout, stderr)
+	return execute(commandNamed(filepath.Base(argv[0])), argv[1:], stdout, stderr)
 }
 
 func rootCommand() *cobra.Command {
@@ -35,6 +36,7 @@ registers it with container engines and shows what containers will get.`,
 		unconfigureCommand(),
 		cacheCommand(),
 		nriCommand(),
+		cdiCommand(),
 	)
 	return root
 }

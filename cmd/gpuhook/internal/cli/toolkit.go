@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"github.com/gpuhook/gpuhook/cmd/internal/logging"
+	"github.com/gpuhook/gpuhook/cmd/internal/version"
+	"github.com/gpuhook/gpuhook/hook"
+)
+
+// commandNamed returns the command tree for the name that the program was run
+// by. The compat package links the names of NVIDIA's toolkit to it.
+func commandNamed(name string) *cobra.Command {
+	var root *cobra.Command
+	switch name {
+	case "nvidia-container-cli":
+		root = containerCLICommand()
+	case "nvidia-ctk":
+		root = ctkCommand()
+	default:
+		return rootCommand()
+	}
+	root.Version = version.Version
+	root.SetVersionTemplate(name + " is provided by gpuhook version {{.Version}}\n")
+	root.CompletionOptions.DisableDefaultCmd = true
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		if flag, unknown := strings.CutPrefix(err.Error(), "unknown flag: "); unknown {
+			return unsupported(flag, "")
+		}
+		return err
+	})
+	return root
+}
+
+// unsupported is the error for something of the toolkit's that gpuhook does not do.
+func unsupported(what, instead string) error {
+	if instead != "" {
+		instead = "; " + instead
+	}
+	return fmt.Errorf("%s is not supported by gpuhook, which provides this command%s", what, instead)
+}
+
+func unsupportedCommand(name, instead string) *cobra.Command {
+	return &cobra.Command{
+		Use: name, Hidden: true, DisableFlagParsing: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return unsupported(fmt.Sprintf("%q", cmd.CommandPath()), instead)
+		},
+	}
+}
+
+// logAsHook reports a container's outcome as gpuhook-prestart does, since
+// runtimes hide or discard a hook's output.
+func logAsHook(host *hook.Host, plan *hook.Plan, err error) error {
+	log := logrus.NewEntry(logging.New(logging.Options{Level: host.Settings.Log.Level, File: host.Settings.Log.File, Syslog: logrus.WarnLevel}))
+	if err != nil {
+		log.Error(err)
+		return errReported
+	}
+	logging.Plan(log.WithField("program", "hook"), plan)
+	return nil
+}
