@@ -2,9 +2,7 @@ package hook
 
 import (
 	"errors"
-	"fmt"
 	"path"
-	"strconv"
 	"strings"
 
 	"github.com/gpuhook/gpuhook/hook/internal/devcgroup"
@@ -252,29 +250,4 @@ func (a *applier) maskProc() error {
 		a.extra("proc", err)
 	}
 	return mask.Seal()
-}
-
-func (a *applier) createCaches() {
-	var store *rootfs.Dir
-	for i, c := range a.Caches {
-		var err error
-		switch c.Action {
-		case CacheCreate:
-			err = a.root.MkdirForUser(c.Path)
-		case CacheTmpfs:
-			if store == nil {
-				if store, err = a.root.MountTmpfs(a.ReportDir+"/cache", a.host.Settings.Cache.TmpfsSize.Bytes); err != nil {
-					break
-				}
-				defer store.Close()
-			}
-			slot := strconv.Itoa(i)
-			if err = store.MkdirForUser(slot); err == nil {
-				err = a.inFolderOf(c.Path, func(dir *rootfs.Dir, name string) error { return dir.BindFrom(name, store, slot, rootfs.Everything) })
-			}
-		}
-		if err != nil {
-			a.extra("cache-unwritable", fmt.Errorf("no cache folder (%s): %w", c.Reason, err))
-		}
-	}
 }

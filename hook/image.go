@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -87,9 +88,11 @@ func (p *planner) inspectImage() {
 // inspectPrograms finds the image's architecture and C library. The process's
 // own program is asked last, since it may be an emulator or the engine's init.
 func (p *planner) inspectPrograms() {
-	native := architectureOf(p.driver.Machine)
-	witnesses := []string{"/bin/sh", "/usr/bin/env", native.loader}
+	witnesses := []string{"/bin/sh", "/usr/bin/env"}
 	for _, a := range architectures {
+		if a.name == runtime.GOARCH {
+			witnesses = slices.Insert(witnesses, 2, a.loader)
+		}
 		witnesses = append(witnesses, a.loader, "/lib/ld-musl-"+a.musl+".so.1")
 	}
 	if args := p.bundle.Config.Process.Args; len(args) > 0 && strings.Contains(args[0], "/") {

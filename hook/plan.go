@@ -83,6 +83,8 @@ type Pick struct {
 type Cache struct {
 	Path   string
 	Action CacheAction
+	// Source is the host's folder, for CacheShared.
+	Source string
 	Reason string
 }
 
@@ -94,6 +96,7 @@ const (
 	CacheExists CacheAction = "exists"
 	CacheCreate CacheAction = "create"
 	CacheTmpfs  CacheAction = "tmpfs"
+	CacheShared CacheAction = "shared"
 )
 
 // Note is a warning, or something that was skipped.

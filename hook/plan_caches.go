@@ -21,84 +21,77 @@ type wantedCache struct {
 	code bool
 }
 
-// cacheVariables name a tool's folder, or with below, the folder above it.
-var cacheVariables = [...]struct {
-	key, below string
-	code       bool
-}{
-	{"CUDA_CACHE_PATH", "", false},
-	{"CUPY_CACHE_DIR", "", false},
-	{"FLASHINFER_CUBIN_DIR", "", false},
-	{"FLASHINFER_WORKSPACE_BASE", ".cache/flashinfer", true},
-	{"HF_HOME", "", false},
-	{"HF_HUB_CACHE", "", false},
-	{"JAX_COMPILATION_CACHE_DIR", "", false},
-	{"NUMBA_CACHE_DIR", "", false},
-	{"PYTORCH_KERNEL_CACHE_PATH", "", false},
-	{"TORCHINDUCTOR_CACHE_DIR", "", true},
-	{"TORCH_EXTENSIONS_DIR", "", true},
-	{"TRITON_CACHE_DIR", "", true},
-	{"TRITON_HOME", ".triton", true},
-	{"VLLM_CACHE_ROOT", "", true},
-	{"VLLM_CONFIG_ROOT", "", false},
-}
-
-// cacheHome is XDG_CACHE_HOME or its default.
-func (p *planner) cacheHome() string {
-	if dir := p.bundle.Getenv("XDG_CACHE_HOME"); path.IsAbs(dir) {
-		return path.Clean(dir)
+// above describes a folder that holds tools' usual ones.
+func (p *planner) above(dir, reason string) wantedCache {
+	w := wantedCache{dir: dir, reason: reason}
+	for _, t := range cacheTools {
+		if below, ok := strings.CutPrefix(p.toolDefault(t), strings.TrimSuffix(dir, "/")+"/"); ok {
+			leaf, _, _ := strings.Cut(below, "/")
+			w.leaves, w.code = append(w.leaves, leaf), w.code || t.code
+		}
 	}
-	return path.Join(p.image.home, ".cache")
+	return w
 }
 
 func (p *planner) wantedCaches() []wantedCache {
 	base, home := p.cacheHome(), p.image.home
 	wanted := []wantedCache{
-		{base, "the base of most caches", []string{"torch", "torch_extensions", "numba", "vllm", "flashinfer", "huggingface"}, true},
+		p.above(base, "the base of most caches"),
 		// PyTorch does not create what lies above its kernel cache.
-		{base + "/torch/kernels", "PyTorch's kernel cache", nil, false},
+		{path.Join(base, "torch/kernels"), "PyTorch's kernel cache", nil, false},
 	}
-	if info := p.stat(home); !info.Exists && !info.Assumed || !p.writable(info) {
-		const reason = "HOME is not writable"
-		wanted = append(wanted,
-			wantedCache{path.Join(home, ".cache"), reason, []string{"flashinfer"}, true},
-			wantedCache{path.Join(home, ".nv"), reason, []string{"ComputeCache"}, false},
-			wantedCache{path.Join(home, ".triton"), reason, []string{"cache"}, true},
-			wantedCache{path.Join(home, ".cupy"), reason, []string{"kernel_cache"}, false},
-			wantedCache{path.Join(home, ".config"), reason, []string{"vllm"}, false},
-		)
-	}
-	for _, v := range cacheVariables {
-		switch value := p.bundle.Getenv(v.key); {
+	info := p.stat(home)
+	homeless := !info.Exists && !info.Assumed || !p.writable(info)
+	for _, t := range cacheTools {
+		if below, ok := strings.CutPrefix(t.usual, inHome); ok && homeless {
+			top, _, _ := strings.Cut(below, "/")
+			wanted = append(wanted, p.above(path.Join(home, top), "HOME is not writable"))
+		}
+		switch value := p.bundle.Getenv(t.variable); {
 		case path.IsAbs(value):
-			wanted = append(wanted, wantedCache{path.Join(value, v.below), v.key, nil, v.code})
+			wanted = append(wanted, wantedCache{path.Join(value, t.below), t.variable, nil, t.code})
 		case value != "":
-			p.skip("cache", "%s=%.100q is not an absolute path", v.key, value)
+			p.skip("cache", "%s=%.100q is not an absolute path", t.variable, value)
 		}
 	}
-	// A folder is provided before those in it.
+	return wanted
+}
+
+// sortedCaches puts a folder before those in it.
+func sortedCaches(wanted []wantedCache) []wantedCache {
 	slices.SortStableFunc(wanted, func(a, b wantedCache) int { return cmp.Compare(a.dir, b.dir) })
 	return wanted
 }
 
 func (p *planner) planCaches() {
-	if name := p.Request.SharedCache; name != "" {
-		p.warn("cache-not-shared", "the cache %q is private, as [cache] allow-shared does not permit that name", name)
+	if p.Request.SharedCache != "" {
+		var err error
+		if p.shared, err = p.chooseSharedCache(); err != nil {
+			p.warnPrivate(err)
+		}
 	}
-	for _, w := range p.wantedCaches() {
-		p.planCache(w)
+	if p.shared != nil {
+		p.planSharedCaches(p.wantedCaches())
+	} else {
+		for _, w := range sortedCaches(p.wantedCaches()) {
+			p.planCache(w)
+		}
 	}
 	p.checkInductorCache()
+}
+
+func (p *planner) plansCache(dir string) bool {
+	return slices.ContainsFunc(p.Caches, func(c Cache) bool { return c.Path == dir })
 }
 
 func (p *planner) planCache(w wantedCache) {
 	plan := func(action CacheAction) {
 		p.Caches = append(p.Caches, Cache{Path: w.dir, Action: action, Reason: w.reason})
 	}
+	if p.plansCache(w.dir) {
+		return
+	}
 	for _, c := range p.Caches {
-		if c.Path == w.dir {
-			return
-		}
 		if c.Action == CacheTmpfs && rootfs.Within(w.dir, c.Path) {
 			plan(CacheCreate)
 			return

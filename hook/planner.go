@@ -37,6 +37,10 @@ type planner struct {
 	image image
 	// ids translates the process's ids to those that Stat reports.
 	ids identity
+	// pid is the container's first process, or 0 where that is our parent.
+	pid int
+	// shared is nil if the container's caches are private.
+	shared *sharedCache
 
 	lapped time.Time
 }

@@ -29,6 +29,9 @@ type Container struct {
 func (h *Host) Prepare(c Container) (*Plan, error) {
 	p := h.newPlanner(c.Bundle)
 	inside := h.options.Stage == spec.CreateContainer
+	if !inside {
+		p.pid = c.PID
+	}
 	if inside && !h.rootless {
 		// The container's device cgroup would hide the GPUs from NVML.
 		p.beforeProbe = devcgroup.Leave

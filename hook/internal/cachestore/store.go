@@ -98,8 +98,6 @@ func (s Store) wrap(err error) error {
 	return fmt.Errorf("cache store %s: %w", s.Path, err)
 }
 
-var errNoLayout = fmt.Errorf("no %s file: %w", layoutFile, fs.ErrNotExist)
-
 // open opens the store's own folder, if nobody else can change what is in it.
 func (s Store) open() (*os.File, error) {
 	top, err := os.OpenFile(s.Path, os.O_RDONLY|unix.O_DIRECTORY, 0)
@@ -125,7 +123,7 @@ func checkOwner(dir *os.File, forbidden uint32) error {
 	return nil
 }
 
-// checkLayout returns errNoLayout for a folder that can become a store.
+// checkLayout returns fs.ErrNotExist for a folder that can become a store.
 func checkLayout(top *os.File) error {
 	// The names are read first, as another start may be setting the store up.
 	names, err := readNames(top, 64)
@@ -139,7 +137,6 @@ func checkLayout(top *os.File) error {
 		}) {
 			return fmt.Errorf("it holds other files, and no %s file: set [cache] folder to an empty folder", layoutFile)
 		}
-		return errNoLayout
 	}
 	if err != nil {
 		return err
@@ -187,7 +184,7 @@ func (s Store) create() error {
 		return err
 	}
 	defer top.Close()
-	if err = checkLayout(top); errors.Is(err, errNoLayout) {
+	if err = checkLayout(top); errors.Is(err, fs.ErrNotExist) {
 		// Starts that race here all write the same.
 		err = renameio.WriteFile(filepath.Join(s.Path, layoutFile), fmt.Appendln(nil, layoutVersion), 0o600, renameio.WithTempDir(s.Path))
 	}

@@ -92,10 +92,12 @@ func (u user) sees(record string) bool {
 		return true
 	}
 	p, err := readProcess(them.pid)
-	if err != nil {
-		return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ESRCH)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) {
+		// With hidepid, /proc leaves out a container that runs as another user.
+		pid, _ := strconv.Atoi(them.pid)
+		return pid > 0 && u.view != unknownView && !errors.Is(unix.Kill(pid, 0), unix.ESRCH)
 	}
-	return p.start == them.start && !p.ended
+	return err != nil || p.start == them.start && !p.ended
 }
 
 // hasUsers reports whether a recorded container still runs. With tidy, which
