@@ -3,6 +3,7 @@ package spec
 import (
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -13,7 +14,9 @@ const (
 	HookName = "gpuhook-prestart"
 	// toolkitHookName is the name under which Docker's --gpus registers a hook.
 	toolkitHookName = "nvidia-container-runtime-hook"
-	grantFlag       = "--grant"
+	// toolkitCLIName is the program that ctr's --gpus registers.
+	toolkitCLIName = "nvidia-container-cli"
+	grantFlag      = "--grant"
 )
 
 var stages = [...]Stage{Prestart, CreateRuntime, CreateContainer}
@@ -44,26 +47,44 @@ func runs(hook specs.Hook, name string) bool {
 	return path.Base(hook.Path) == name || len(hook.Args) > 0 && path.Base(hook.Args[0]) == name
 }
 
-// grants returns the values of --grant in all of our hook entries.
+// grants returns the values of --grant in all of our hook entries, and the
+// devices in the entry of "ctr run --gpus". Without those, the shim would add
+// the GPUs that the image asks for to the ones that the user chose.
 func (b *Bundle) grants() []string {
 	var values []string
 	for _, stage := range stages {
 		for _, hook := range b.hooksAt(stage) {
-			if !runs(hook, HookName) {
-				continue
-			}
-			for i, arg := range hook.Args {
-				// The hook takes its flags with one dash or two, and "=" or a space.
-				name, value, joined := strings.Cut(arg, "=")
-				if name != grantFlag && name != grantFlag[1:] {
-					continue
-				}
-				if !joined && i+1 < len(hook.Args) {
-					value = hook.Args[i+1]
-				}
-				values = append(values, value)
+			if runs(hook, HookName) {
+				// The hook takes its flags with one dash or two.
+				values = append(values, flagValues(hook.Args, grantFlag, grantFlag[1:])...)
+			} else if args, found := configureArgs(hook); found {
+				values = slices.Concat(values, []string{"none"}, flagValues(args, "--device", "-d"))
 			}
 		}
+	}
+	return values
+}
+
+// configureArgs returns what follows "nvidia-container-cli ... configure" in an
+// entry. ctr runs that program through another, so it need not come first.
+func configureArgs(hook specs.Hook) ([]string, bool) {
+	program := slices.IndexFunc(hook.Args, func(arg string) bool { return path.Base(arg) == toolkitCLIName })
+	command := slices.Index(hook.Args, "configure")
+	return hook.Args[command+1:], program >= 0 && command > program
+}
+
+// flagValues returns each value of a flag, whether "=" or a space precedes it.
+func flagValues(args []string, spellings ...string) []string {
+	var values []string
+	for i, arg := range args {
+		name, value, joined := strings.Cut(arg, "=")
+		if !slices.Contains(spellings, name) {
+			continue
+		}
+		if !joined && i+1 < len(args) {
+			value = args[i+1]
+		}
+		values = append(values, value)
 	}
 	return values
 }

@@ -34,6 +34,12 @@ func granting(grants ...string) func(*specs.Spec) {
 	}
 }
 
+func hooked(command string) func(*specs.Spec) {
+	return func(s *specs.Spec) {
+		s.Hooks = &specs.Hooks{CreateRuntime: []specs.Hook{{Path: "/bin/containerd", Args: strings.Fields(command)}}}
+	}
+}
+
 func listing(source string, ids ...string) func(*specs.Spec) {
 	return func(s *specs.Spec) {
 		for _, id := range ids {
@@ -70,6 +76,9 @@ func TestDeviceSources(t *testing.T) {
 		{name: "grants add up and hide the variable", env: []string{visible + "all"}, spec: granting("none", "1", "0,1"), want: "1 0"},
 		{name: "void never cancels a grant", env: []string{visible + "void"}, spec: granting("1"), want: "1"},
 		{name: "grant of none", env: []string{visible + "all"}, spec: granting("none"), want: ""},
+		{name: "ctr's --gpus hides the variable", env: []string{visible + "all"}, spec: hooked("containerd oci-hook -- /bin/nvidia-container-cli -d log configure --device=0,1 -d 2"), want: "0 1 2"},
+		{name: "ctr's hook with no device", env: []string{visible + "all"}, spec: hooked("nvidia-container-cli configure --utility"), want: ""},
+		{name: "another hook's devices", spec: hooked("other configure --device=0 nvidia-container-cli"), want: "-"},
 		{name: "mounts are off by default", spec: listing("/dev/null", "0"), want: "-"},
 		{name: "mounts hide the variable", env: []string{visible + "all"}, spec: listing("/dev/null", "0", "cdi/nvidia.com/gpu/1", "cdi/nvidia.com/gpu=2", "imex/0"), policy: mounts, want: "0 1 2"},
 		{name: "other mounts grant nothing", spec: listing("/srv/volume", "all"), policy: mounts, want: "-"},
