@@ -22,7 +22,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo --preserve-env env "PATH
 SUITES ?= ./...
 TESTFLAGS ?=
 
-.PHONY: build unit e2e test lint assets demo gpu-check help root $(PROGRAMS:%=bin/%)
+.PHONY: build unit e2e test lint assets demo bench gpu-check help root $(PROGRAMS:%=bin/%)
 
 build: $(PROGRAMS:%=bin/%) ## Build the four programs into bin/
 
@@ -47,6 +47,9 @@ assets: root ## Fetch what the tests need into the cache (root)
 
 demo: root build ## Run one container without and with gpuhook (root)
 	@go -C tests run $(AS_ROOT) ./demo
+
+bench: root build ## Measure the start-up cost; PEER=folder adds NVIDIA's toolkit, BENCHFLAGS=-help lists more (root)
+	@go -C tests run $(AS_ROOT) ./bench -peer '$(abspath $(PEER))' $(BENCHFLAGS)
 
 gpu-check: build ## Make dist/gpu-check.tar.gz, a kit that checks gpuhook on a real GPU host
 	rm -rf dist/gpu-check

@@ -7,13 +7,16 @@ var ForTests = []*Asset{
 	DockerCurrent, Containerd, Podman,
 	DockerClient, Systemd,
 	DockerNext, Buildx, ContainerdCurrent, PodmanCurrent, CompilerImage,
-	Driver, NVTX, CUDACompat,
+	Driver, NVTX, CUDACompat, Time,
 	DevImage, GPULoaders, GlibcImage, BusyboxImage, Musl, ARM64Image,
 	PPC64Image, ARM64Driver, PPC64Driver, Emulators,
 }
 
 // Linters holds bin/golangci-lint and bin/shellcheck.
 var Linters = &Asset{Name: "linters", Conda: []string{"golangci-lint=2.12.2", "shellcheck=0.10.0"}}
+
+// Time is GNU time, a layer with which the benchmark measures memory.
+var Time = &Asset{Name: "time", Debs: []string{"time"}}
 
 // The runtimes are layers of the simulated host. Each lies alone in
 // /usr/libexec/runtimes/NAME, so that PATH can select it, and is linked as /usr/bin/NAME.

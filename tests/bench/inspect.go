@@ -1,0 +1,124 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/gpuhook/gpuhook/tests/simhost"
+)
+
+// A process's peak survives exec, and starts at its parent's. So GNU time, which
+// is small, is the parent, and a wrapper becomes true(1) in place of the runtime.
+const (
+	peakFile = "/tmp/peak"
+	stubDir  = "/tmp/stub"
+)
+
+func underTime(args ...string) []string {
+	return append([]string{"/usr/bin/time", "--format=%M", "--output=" + peakFile}, args...)
+}
+
+// peakMemory returns the most bytes that a door's program holds during one start.
+func (r *rig) peakMemory(w *workload, d door) (_ int, err error) {
+	b, err := r.newBundle(w, bare)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = cmp.Or(err, r.remove(b)) }()
+	if d == hook {
+		err = r.runHookUnderTime(w, b)
+	} else {
+		err = r.runWrapperUnderTime(w, d, b)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("memory of %s, %s: %w", w.name, d, err)
+	}
+	text, err := r.ReadFile(peakFile)
+	if err != nil {
+		return 0, err
+	}
+	kib, err := strconv.Atoi(strings.TrimSpace(text))
+	return kib << 10, err
+}
+
+func (r *rig) runHookUnderTime(w *workload, b *simhost.Bundle) error {
+	args := underTime(simhost.BinDir+"/gpuhook-prestart", "createRuntime")
+	b.Spec.Hooks = &specs.Hooks{CreateRuntime: []specs.Hook{{Path: args[0], Args: args, Env: []string{"LC_ALL=C"}}}}
+	result, err := b.Run(simhost.Via{Runtime: r.runtime})
+	if err == nil && result.Stdout != w.expected(hook) {
+		return errors.New(result.String())
+	}
+	return err
+}
+
+func (r *rig) runWrapperUnderTime(w *workload, d door, b *simhost.Bundle) error {
+	if _, err := r.Sh("mkdir -p " + stubDir + "; ln -sf /bin/true " + stubDir + "/runc"); err != nil {
+		return err
+	}
+	result, err := r.Run(simhost.Cmd{
+		Args: underTime(r.program(d), "create", "--bundle", b.Dir, b.ID), Env: []string{"PATH=" + stubDir + ":/usr/bin"},
+	})
+	if err = cmp.Or(err, result.Err()); err != nil {
+		return err
+	}
+	config, err := r.ReadFile(b.Dir + "/config.json")
+	if err == nil && strings.Contains(config, "/dev/nvidiactl") == w.noRequest {
+		return fmt.Errorf("the wrapper left this spec: %s", config)
+	}
+	return err
+}
+
+// A step is a part of one program's work, with its time in each start.
+type step struct {
+	program, name string
+	took          []time.Duration
+}
+
+var stepsLine = regexp.MustCompile(`msg="steps: ([^"]+)".* program=(\w+)`)
+
+// steps reads the debug log of some warm starts, which are not among the timed ones.
+func (r *rig) steps(d door, rounds int) (steps []step, err error) {
+	const log = "/tmp/gpuhook.log"
+	if err := r.WriteConfig("[log]\nlevel = 'debug'\nfile = '" + log + "'\n"); err != nil {
+		return nil, err
+	}
+	defer func() {
+		err = cmp.Or(err, r.Do(func() error { return errors.Join(os.Remove(log), os.RemoveAll("/etc/gpuhook")) }))
+	}()
+	for range rounds {
+		if _, err := r.start(warm, d); err != nil {
+			return nil, err
+		}
+	}
+	text, err := r.ReadFile(log)
+	if err != nil {
+		return nil, err
+	}
+	for _, line := range stepsLine.FindAllStringSubmatch(text, -1) {
+		for field := range strings.FieldsSeq(line[1]) {
+			name, value, _ := strings.Cut(field, "=")
+			took, err := time.ParseDuration(value)
+			if err != nil {
+				return nil, fmt.Errorf("read %q: %w", line[0], err)
+			}
+			at := slices.IndexFunc(steps, func(s step) bool { return s.program == line[2] && s.name == name })
+			if at < 0 {
+				at, steps = len(steps), append(steps, step{program: line[2], name: name})
+			}
+			steps[at].took = append(steps[at].took, took)
+		}
+	}
+	if len(steps) == 0 {
+		return nil, fmt.Errorf("no steps in the debug log:\n%s", text)
+	}
+	return steps, nil
+}

@@ -1,0 +1,181 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/tests/assets"
+	"github.com/gpuhook/gpuhook/tests/simgpu"
+	"github.com/gpuhook/gpuhook/tests/simhost"
+)
+
+// peerPrograms are what the toolkit needs for its default mode.
+var peerPrograms = []string{"nvidia-container-runtime", "nvidia-ctk", "nvidia-cdi-hook"}
+
+// A rig is a simulated host that is ready for measurements.
+type rig struct {
+	*simhost.Host
+	runtime simhost.Runtime
+	// disk is the machine's folder behind /bundles, if there is one.
+	disk string
+}
+
+func newRig(o options, cgroups simhost.Cgroups, kind hostKind) (_ *rig, err error) {
+	machine := simgpu.WithGPUs(kind.gpuCount())
+	machine.DRI, machine.Modeset = true, true
+	if machine.DriverVersion, err = simhost.DriverVersion(); err != nil {
+		return nil, err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	h, err := simhost.New(simhost.Options{Cgroups: cgroups, Machine: &machine, Layers: []*assets.Asset{assets.Time}})
+	if err != nil {
+		return nil, err
+	}
+	r := &rig{Host: h, runtime: o.runtime}
+	errs := []error{h.CopyIn(self, timerPath), h.WriteFile(volume, "", 0o644)}
+	if o.peer != "" {
+		for _, name := range peerPrograms {
+			errs = append(errs, h.CopyIn(filepath.Join(o.peer, name), "/usr/bin/"+name))
+		}
+	}
+	if kind.onDisk {
+		errs = append(errs, r.mountDisk())
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, errors.Join(err, r.close())
+	}
+	return r, nil
+}
+
+func (r *rig) mountDisk() error {
+	cache, err := assets.Cache()
+	if err != nil {
+		return err
+	}
+	if r.disk, err = os.MkdirTemp(cache, "bench-"); err != nil {
+		return err
+	}
+	tree, err := unix.OpenTree(unix.AT_FDCWD, r.disk, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return os.NewSyscallError("open_tree", err)
+	}
+	defer unix.Close(tree)
+	return r.Do(func() error {
+		// Private, or the host's mounts would appear on the machine.
+		return cmp.Or(os.Mkdir("/bundles", 0o755),
+			os.NewSyscallError("mount_setattr", unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Propagation: unix.MS_PRIVATE})),
+			os.NewSyscallError("move_mount", unix.MoveMount(tree, "", unix.AT_FDCWD, "/bundles", unix.MOVE_MOUNT_F_EMPTY_PATH)))
+	})
+}
+
+func (r *rig) close() error { return errors.Join(r.Close(), os.RemoveAll(r.disk)) }
+
+// runtimeDir holds the runtime alone.
+func (r *rig) runtimeDir() string { return "/usr/libexec/runtimes/" + string(r.runtime) }
+
+// program is what an engine would be told to call.
+func (r *rig) program(d door) string {
+	switch d {
+	case shim:
+		return simhost.BinDir + "/gpuhook-runtime"
+	case toolkit:
+		return "/usr/bin/" + peerPrograms[0]
+	}
+	return "/usr/bin/" + string(r.runtime)
+}
+
+// newBundle gives the workload a fresh layer, as an engine does for each container.
+func (r *rig) newBundle(w *workload, d door) (*simhost.Bundle, error) {
+	b, err := r.NewBundle(simhost.BundleOptions{Image: w.image})
+	if err != nil {
+		return nil, err
+	}
+	w.shape(b.Spec)
+	var via simhost.Via
+	if d == hook {
+		via.Door = simhost.Prestart // as "docker run --gpus" registers it
+	}
+	return b, b.WriteSpec(via)
+}
+
+// remove keeps the host's mount table, which each start copies, from growing.
+func (r *rig) remove(b *simhost.Bundle) error {
+	return r.Do(func() error {
+		return cmp.Or(os.NewSyscallError("unmount", unix.Unmount(b.Rootfs, 0)), os.RemoveAll(b.Dir))
+	})
+}
+
+// A sample is one run of a workload.
+type sample struct {
+	timing
+	nvmlInits int
+}
+
+// start runs a workload once, and fails unless every container got what it should.
+func (r *rig) start(w *workload, d door) (s sample, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("%s, %s: %w", w.name, d, err)
+		}
+	}()
+	j := job{AtOnce: max(w.atOnce, 1)}
+	for range max(w.starts, 1) {
+		b, bundleErr := r.newBundle(w, d)
+		if bundleErr != nil {
+			return s, bundleErr
+		}
+		defer func() { err = cmp.Or(err, r.remove(b)) }()
+		call := func(args ...string) []string {
+			return slices.Concat([]string{r.program(d), "--log", b.Dir + "/log.json", "--log-format", "json"}, args, []string{b.ID})
+		}
+		j.Containers = append(j.Containers, calls{call("create", "--bundle", b.Dir), call("start"), call("delete")})
+	}
+	err = r.Do(func() error {
+		if w.cold && slices.Contains(ourDoors, d) {
+			if err := os.RemoveAll("/run/gpuhook"); err != nil {
+				return err
+			}
+		}
+		return os.Truncate(simgpu.InitLog, 0)
+	})
+	if err != nil {
+		return s, err
+	}
+	if s.timing, err = r.time(j); err != nil {
+		return s, err
+	}
+	for _, output := range s.Outputs {
+		if output != w.expected(d) {
+			return s, fmt.Errorf("the container printed %q, want %q", output, w.expected(d))
+		}
+	}
+	inits, err := r.ReadFile(simgpu.InitLog)
+	s.nvmlInits = strings.Count(inits, "\n")
+	return s, err
+}
+
+func (r *rig) time(j job) (t timing, err error) {
+	input, err := json.Marshal(j)
+	if err != nil {
+		return t, err
+	}
+	// Only the chosen runtime may be found first.
+	path := "PATH=" + r.runtimeDir() + ":/usr/sbin:/usr/bin"
+	result, err := r.Run(simhost.Cmd{Args: []string{timerPath}, Env: []string{path}, Stdin: bytes.NewReader(input)})
+	if err = cmp.Or(err, result.Err()); err != nil {
+		return t, err
+	}
+	return t, json.Unmarshal([]byte(result.Stdout), &t)
+}

@@ -1,0 +1,54 @@
+package main
+
+import "math"
+
+// A target is a limit, and what the shim and the hook reach.
+type target struct {
+	name  string
+	limit float64
+	// exact is set if a lower value is a miss too.
+	exact bool
+	// value is NaN if what it needs was not measured.
+	value func(door) float64
+}
+
+func (t target) missedBy(d door) bool { return t.value(d) > t.limit || t.exact && t.value(d) < t.limit }
+
+// ratio is infinite if noise has swallowed the base, so that this is no pass.
+func ratio(value, base float64) float64 {
+	if base <= 0 && !math.IsNaN(value) {
+		return math.Inf(1)
+	}
+	return value / base
+}
+
+func (res *results) targets() []target {
+	ofToolkit := func(w *workload) func(door) float64 {
+		return func(d door) float64 { return ratio(res.added(w, d), res.added(w, toolkit)) }
+	}
+	ofWarm := func(w *workload) func(door) float64 {
+		return func(d door) float64 { return ratio(res.added(w, d), res.added(warm, d)) }
+	}
+	inits := func(w *workload) func(door) float64 {
+		return func(d door) float64 {
+			if n, counted := res.nvmlInits[cell{w, d}]; counted {
+				return float64(n)
+			}
+			return math.NaN()
+		}
+	}
+	return []target{
+		{name: "8 GPUs: added / the toolkit's", limit: 1.0 / 10, value: ofToolkit(warm)},
+		{name: "8 GPUs: added / bare time", limit: 0.4, value: func(d door) float64 { return ratio(res.added(warm, d), res.median(warm, bare)) }},
+		{name: "every capability: added / the toolkit's", limit: 1.0 / 6, value: ofToolkit(everyCap)},
+		{name: "no GPUs: added / the toolkit's", limit: 1.0 / 2, value: ofToolkit(noGPUs)},
+		{name: "64 starts, 16 at a time: time / bare time", limit: 1.4, value: func(d door) float64 { return ratio(res.median(burst, d), res.median(burst, bare)) }},
+		{name: "5,000 libraries: added / the small image's", limit: 1.5, value: ofWarm(bigImage)},
+		{name: "80 GPUs: added / that with 8", limit: 10, value: ofWarm(manyGPUs)},
+		{name: "10 times the spec: added / the usual one's", limit: 10, value: ofWarm(bigSpec)},
+		{name: "peak memory, MB", limit: 16, value: func(d door) float64 { return float64(res.memory[d]) / 1e6 }},
+		{name: "NVML initialisations: warm", limit: 0, exact: true, value: inits(warm)},
+		{name: "NVML initialisations: cold", limit: 1, exact: true, value: inits(cold)},
+		{name: "NVML initialisations: 64 cold at once", limit: 1, exact: true, value: inits(coldBurst)},
+	}
+}
