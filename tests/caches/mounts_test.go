@@ -109,9 +109,11 @@ func TestFoldersAreWhereToolsLook(t *testing.T) {
 		{name: "name from passwd", env: "USER=", image: "echo ann:x:0:0::/:/bin/sh >etc/passwd", moved: map[string]string{"inductor": "/tmp/torchinductor_ann"}},
 		{name: "no name", env: "USER=", options: simhost.BundleOptions{UID: 555}, moved: map[string]string{"inductor": "/tmp/torchinductor_uid_555"}},
 		{name: "link", image: "ln -s ../../opt/t home/u/.triton", moved: map[string]string{"triton": "/opt/t/cache"}, script: "touch ~/.triton/cache/x"},
-		{name: "empty base on a read-only mount", image: "mkdir home/u/.cache; touch home/u/file; mkdir home/u/.nv home/u/.cupy home/u/.triton home/u/.config",
+		{
+			name: "empty base on a read-only mount", image: "mkdir home/u/.cache; touch home/u/file; mkdir home/u/.nv home/u/.cupy home/u/.triton home/u/.config",
 			env: "TORCHINDUCTOR_CACHE_DIR=/home/u/.cache/i", options: simhost.BundleOptions{ReadOnlyMount: true, ReadOnlyRoot: true},
-			moved: map[string]string{"inductor": "/home/u/.cache/i"}, script: "touch ~/.cache/x"},
+			moved: map[string]string{"inductor": "/home/u/.cache/i"}, script: "touch ~/.cache/x",
+		},
 		{
 			name: "one in another", env: "TORCHINDUCTOR_CACHE_DIR=/c TRITON_CACHE_DIR=/c/triton VLLM_CACHE_ROOT=/c PYTORCH_KERNEL_CACHE_PATH=/c/k",
 			moved: map[string]string{"inductor": "/c", "triton": "", "vllm": "", "torch-kernels": ""}, script: "ls /c", output: "k\ntriton\n",
