@@ -21,13 +21,15 @@ type wantedCache struct {
 	code bool
 }
 
-// above describes a folder that holds tools' usual ones.
-func (p *planner) above(dir, reason string) wantedCache {
+// cacheAbove describes the folder that holds the usual ones with those prefixes.
+func cacheAbove(dir, reason string, prefixes ...string) wantedCache {
 	w := wantedCache{dir: dir, reason: reason}
-	for _, t := range cacheTools {
-		if below, ok := strings.CutPrefix(p.toolDefault(t), strings.TrimSuffix(dir, "/")+"/"); ok {
-			leaf, _, _ := strings.Cut(below, "/")
-			w.leaves, w.code = append(w.leaves, leaf), w.code || t.code
+	for _, prefix := range prefixes {
+		for _, t := range &cacheTools {
+			if below, ok := strings.CutPrefix(t.usual, prefix); ok {
+				leaf, _, _ := strings.Cut(below, "/")
+				w.leaves, w.code = append(w.leaves, leaf), w.code || t.code
+			}
 		}
 	}
 	return w
@@ -36,7 +38,7 @@ func (p *planner) above(dir, reason string) wantedCache {
 func (p *planner) wantedCaches() []wantedCache {
 	base, home := p.cacheHome(), p.image.home
 	wanted := []wantedCache{
-		p.above(base, "the base of most caches"),
+		cacheAbove(base, "the base of most caches", inCacheHome, inHome+".cache/"),
 		// PyTorch does not create what lies above its kernel cache.
 		{path.Join(base, "torch/kernels"), "PyTorch's kernel cache", nil, false},
 	}
@@ -45,7 +47,7 @@ func (p *planner) wantedCaches() []wantedCache {
 	for _, t := range cacheTools {
 		if below, ok := strings.CutPrefix(t.usual, inHome); ok && homeless {
 			top, _, _ := strings.Cut(below, "/")
-			wanted = append(wanted, p.above(path.Join(home, top), "HOME is not writable"))
+			wanted = append(wanted, cacheAbove(path.Join(home, top), "HOME is not writable", inHome+top+"/"))
 		}
 		switch value := p.bundle.Getenv(t.variable); {
 		case path.IsAbs(value):
