@@ -27,14 +27,21 @@ type entered struct {
 var errNoMountNamespace = errors.New("the container has no mount namespace of its own, so our mounts would reach others: " +
 	`add {"type": "mount"} to linux.namespaces, with no path`)
 
-// enter runs work in the container's mount namespace, on a thread that then ends.
-func (h *Host) enter(c Container, work func(entered) error) error {
-	b := c.Bundle
+func checkEnterable(b *spec.Bundle) error {
 	if err := b.CheckStages(); err != nil {
 		return err
 	}
 	if !slices.Contains(b.Config.Linux.Namespaces, specs.LinuxNamespace{Type: specs.MountNamespace}) {
 		return errNoMountNamespace
+	}
+	return nil
+}
+
+// enter runs work in the container's mount namespace, on a thread that then ends.
+func (h *Host) enter(c Container, work func(entered) error) error {
+	b := c.Bundle
+	if err := checkEnterable(b); err != nil {
+		return err
 	}
 	dir, err := b.Rootfs()
 	if err != nil {

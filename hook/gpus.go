@@ -169,17 +169,11 @@ func (p *planner) grant() []string {
 	return ids
 }
 
-// checkCUDAVisibleDevices warns if CUDA would see none of the granted GPUs.
-// CUDA reads the list up to its first invalid entry, so the first decides.
-func (p *planner) checkCUDAVisibleDevices() {
+// cudaSees returns how many of the granted devices CUDA will see, and how many
+// there are. It reads CUDA_VISIBLE_DEVICES up to the first invalid entry.
+func (p *planner) cudaSees() (value string, seen, count int) {
 	value, set := p.bundle.LookupEnv("CUDA_VISIBLE_DEVICES")
-	if !set || len(p.GPUs) == 0 {
-		return
-	}
-	first, _, _ := strings.Cut(value, ",")
-	first = strings.ToLower(strings.TrimSpace(first))
 	var uuids []string
-	count := 0
 	for _, gpu := range p.GPUs {
 		count += max(1, len(gpu.MIG))
 		uuids = append(uuids, gpu.UUID, "MIG-"+gpu.UUID)
@@ -187,12 +181,28 @@ func (p *planner) checkCUDAVisibleDevices() {
 			uuids = append(uuids, mig.UUID)
 		}
 	}
-	if n, err := strconv.Atoi(first); err == nil && n >= 0 && n < count {
-		return
+	if !set {
+		return "", count, count
 	}
-	// A UUID may be cut short, and the old MIG form goes on after the GPU's.
-	prefix, _, _ := strings.Cut(first, "/")
-	if len(prefix) > len("gpu-") && slices.ContainsFunc(uuids, func(uuid string) bool { return strings.HasPrefix(strings.ToLower(uuid), prefix) }) {
+	for entry := range strings.SplitSeq(value, ",") {
+		entry = strings.ToLower(strings.TrimSpace(entry))
+		n, err := strconv.Atoi(entry)
+		// A UUID may be cut short, and the old MIG form goes on after the GPU's.
+		prefix, _, _ := strings.Cut(entry, "/")
+		valid := err == nil && n >= 0 && n < count ||
+			len(prefix) > len("gpu-") && slices.ContainsFunc(uuids, func(uuid string) bool { return strings.HasPrefix(strings.ToLower(uuid), prefix) })
+		if !valid || seen == count {
+			break
+		}
+		seen++
+	}
+	return value, seen, count
+}
+
+// checkCUDAVisibleDevices warns if CUDA would see none of the granted GPUs.
+func (p *planner) checkCUDAVisibleDevices() {
+	value, seen, count := p.cudaSees()
+	if seen > 0 || count == 0 {
 		return
 	}
 	p.warn("cuda-visible-devices", "CUDA_VISIBLE_DEVICES=%.100q hides every granted GPU, so cuInit will fail with CUDA_ERROR_NO_DEVICE: "+

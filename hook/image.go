@@ -85,6 +85,19 @@ func (p *planner) inspectImage() {
 	}
 }
 
+// machine is the driver's architecture, or without a driver, our own.
+func (p *planner) machine() elf.Machine {
+	if p.driver != nil {
+		return p.driver.Machine
+	}
+	for _, a := range architectures {
+		if a.name == runtime.GOARCH {
+			return a.machine
+		}
+	}
+	return elf.EM_NONE
+}
+
 // inspectPrograms finds the image's architecture and C library. The process's
 // own program is asked last, since it may be an emulator or the engine's init.
 func (p *planner) inspectPrograms() {

@@ -73,6 +73,9 @@ type LoaderFile struct {
 // Pick is the file that the loader opens for a library's name.
 type Pick struct {
 	Name, Path string
+	// File is Path with its links resolved. Only a Diagnosis has it; there both
+	// are empty if the loader finds nothing.
+	File string
 	// Via is LD_LIBRARY_PATH, the loader cache, or the system folder.
 	Via string
 	// Problem, if set, says why this is the wrong file.

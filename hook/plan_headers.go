@@ -26,13 +26,7 @@ func (p *planner) planHeaders() {
 	}
 
 	// The image's own copy matches its CUDA libraries, so it beats the host's.
-	cuda := []string{"/usr/local/cuda/include"}
-	for _, key := range []string{"CUDA_PATH", "CUDA_HOME"} {
-		if home := p.bundle.Getenv(key); path.IsAbs(home) {
-			cuda = slices.Insert(cuda, 0, path.Join(home, "include"))
-		}
-	}
-	if dir := p.firstWithHeader(cuda); dir != "" {
+	if dir := p.firstWithHeader(p.cudaIncludes()); dir != "" {
 		if p.vacant(headerDir) && p.exists(headerDir) {
 			// An earlier start's mount point cannot be replaced by a link.
 			p.linkHeadersOneByOne(dir + "/nvtx3")
@@ -51,6 +45,17 @@ func (p *planner) planHeaders() {
 	default:
 		p.Files = append(p.Files, File{Kind: kindHeaders, Path: headerDir, Source: source, Reason: reason})
 	}
+}
+
+// cudaIncludes returns where the image's CUDA toolkit may have its headers.
+func (p *planner) cudaIncludes() []string {
+	dirs := []string{"/usr/local/cuda/include"}
+	for _, key := range []string{"CUDA_PATH", "CUDA_HOME"} {
+		if home := p.bundle.Getenv(key); path.IsAbs(home) {
+			dirs = slices.Insert(dirs, 0, path.Join(home, "include"))
+		}
+	}
+	return dirs
 }
 
 func (p *planner) linkHeadersOneByOne(dir string) {

@@ -113,18 +113,25 @@ func (p *planner) planLoaderCache(libraries []library) error {
 	return nil
 }
 
+const muslDefaultPath = "/lib:/usr/local/lib:/usr/lib"
+
+func (p *planner) muslPathFile() string { return "/etc/ld-musl-" + p.image.arch.musl + ".path" }
+
+func splitMuslPath(text []byte) []string {
+	return strings.FieldsFunc(string(text), func(c rune) bool { return c == ':' || c == '\n' })
+}
+
 func (p *planner) planMuslPath(dir string) error {
-	file := "/etc/ld-musl-" + p.image.arch.musl + ".path"
+	file := p.muslPathFile()
 	old, bind, err := p.readLoaderFile(file, maxTextFile)
 	if err != nil {
 		return err
 	}
 	// The file replaces musl's built-in path, so a new one must repeat that.
 	if !p.exists(file) {
-		old = []byte("/lib:/usr/local/lib:/usr/lib")
+		old = []byte(muslDefaultPath)
 	}
-	dirs := strings.FieldsFunc(string(old), func(c rune) bool { return c == ':' || c == '\n' })
-	dirs = slices.Insert(slices.DeleteFunc(dirs, p.inOurFolders), 0, dir)
+	dirs := slices.Insert(slices.DeleteFunc(splitMuslPath(old), p.inOurFolders), 0, dir)
 	p.planLoaderFile(LoaderFile{Path: file, Content: []byte(strings.Join(dirs, "\n") + "\n"), Bind: bind, Required: true})
 	return nil
 }

@@ -9,6 +9,9 @@ import (
 	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
 )
 
+// pickedNames has the bare name of libcuda because Numba tries it first.
+var pickedNames = [...]string{"libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1"}
+
 // libraryPath returns the folders of the LD_LIBRARY_PATH that the process will have.
 func (p *planner) libraryPath() []string {
 	if p.editsSpec && slices.Contains(p.Env, "LD_LIBRARY_PATH="+p.libraryDir(false)) {
@@ -23,8 +26,7 @@ func (p *planner) libraryPath() []string {
 func (p *planner) predictPicks(libraries []library, via string) {
 	dirs := p.libraryPath()
 	for _, l := range libraries {
-		// The bare name counts for libcuda because Numba tries it first.
-		if l.is32 || !slices.Contains([]string{"libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1"}, l.name) {
+		if l.is32 || !slices.Contains(pickedNames[:], l.name) {
 			continue
 		}
 		pick := Pick{Name: l.name, Path: p.pathOf(l), Via: via}
@@ -36,11 +38,19 @@ func (p *planner) predictPicks(libraries []library, via string) {
 			}
 		}
 		p.Picks = append(p.Picks, pick)
-		if pick.Problem != "" {
-			p.warn("library-shadowed", "the loader will open %.200q for %s, and that is %s; remove its folder from LD_LIBRARY_PATH, or put %s first",
-				pick.Path, l.name, pick.Problem, p.libraryDir(false))
-		}
+		p.warnShadowed(pick)
 	}
+}
+
+func (p *planner) warnShadowed(pick Pick) {
+	if pick.Problem == "" {
+		return
+	}
+	fix := "remove its folder from LD_LIBRARY_PATH, or put " + p.libraryDir(false) + " first"
+	if pick.Via != "LD_LIBRARY_PATH" {
+		fix = "remove that file and run ldconfig, or add " + p.libraryDir(false) + " to LD_LIBRARY_PATH"
+	}
+	p.warn("library-shadowed", "the loader will open %.200q for %s, and that is %s; %s", pick.Path, pick.Name, pick.Problem, fix)
 }
 
 // judge says whether the loader's search for l stops at a file, and if that is
@@ -49,23 +59,32 @@ func (p *planner) judge(file string, l library) (found bool, problem string) {
 	if p.leadsToUs(file, l) {
 		return true, ""
 	}
+	return p.identify(file, l.compat, true)
+}
+
+// identify is judge for a file that exists already. right, if not empty, is the
+// file that should win. Unless the container is given this library, any
+// working copy will do.
+func (p *planner) identify(file, right string, given bool) (found bool, problem string) {
 	info := p.stat(file)
 	if !info.IsRegular() {
 		return false, ""
 	}
 	_, machine := p.readELF(file)
-	target := p.root.Readlink(file)
+	target := p.realPath(file)
 	switch {
 	case info.Size == 0:
 		return true, `an empty leftover ("file too short")`
 	case machine == elf.EM_NONE:
 		return true, `not a library ("invalid ELF header")`
-	case machine != p.driver.Machine:
+	case machine != p.machine():
 		return false, "" // The loader passes over other architectures.
-	case l.compat != "" && p.sameFile(file, l.compat):
+	case right != "" && p.sameFile(file, right):
 		return true, ""
 	case strings.Contains(file+target, "stubs/"):
 		return true, "the CUDA toolkit's stub, which is only for linking (CUDA error 34)"
+	case !given:
+		return true, ""
 	case strings.Contains(file+target, "/compat"):
 		return true, "a compat copy that does not fit this driver or GPU (CUDA error 803 or 804)"
 	default:

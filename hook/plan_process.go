@@ -87,15 +87,21 @@ func (p *planner) shmEdit() (from, to string) {
 // checkShm warns of the default size where NCCL will outgrow it: it maps about
 // 10 MB for each connection between GPUs.
 func (p *planner) checkShm() {
-	if from, _ := p.shmEdit(); len(p.GPUs) < 2 || from != "" {
-		return
+	if len(p.GPUs) >= 2 && p.finalShm() == defaultShm {
+		p.warn("shm-small", "/dev/shm has the default 64 MB, too little for NCCL or DataLoader workers with %d GPUs; %s", len(p.GPUs), enlargeShm)
+	}
+}
+
+const enlargeShm = "pass --shm-size, mount a larger memory volume there, or set [shm] size for the shim"
+
+// finalShm returns the size that /dev/shm will have, or 0 if that is unknown.
+func (p *planner) finalShm() int64 {
+	if from, _ := p.shmEdit(); from != "" {
+		return p.host.Settings.Shm.Size.Bytes
 	}
 	size, option := p.shm()
 	if m, ok := p.bundle.MountAt("/dev/shm"); ok && option == "" {
 		size = hostTmpfsSize(m.Source)
 	}
-	if size == defaultShm {
-		p.warn("shm-small", "/dev/shm has the default 64 MB, too little for NCCL or DataLoader workers with %d GPUs; "+
-			"pass --shm-size, mount a larger memory volume there, or set [shm] size for the shim", len(p.GPUs))
-	}
+	return size
 }

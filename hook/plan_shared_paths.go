@@ -124,8 +124,8 @@ func (p *planner) expand(value string) string {
 	}))
 }
 
-// realPath follows the image's links, also those to nothing, so that two names
-// of one folder compare equal. A path that has no end is returned as it is.
+// realPath follows the image's links and the planned ones, also those to nothing, so
+// that two names of one file compare equal. A path that has no end is returned as it is.
 func (p *planner) realPath(file string) string {
 	done, rest := "/", file
 	for steps := 0; rest != ""; steps++ {
@@ -135,8 +135,14 @@ func (p *planner) realPath(file string) string {
 		var name string
 		name, rest, _ = strings.Cut(strings.TrimLeft(rest, "/"), "/")
 		next := path.Join(done, name)
-		switch target := p.root.Readlink(next); {
-		case target == "" || p.stat(next).Assumed:
+		target := p.root.Readlink(next)
+		if i := slices.IndexFunc(p.Links, func(l Link) bool { return l.Path == next }); i >= 0 {
+			target = p.Links[i].Target
+		} else if target != "" && p.stat(next).Assumed {
+			target = ""
+		}
+		switch {
+		case target == "":
 			done = next
 		case path.IsAbs(target):
 			done, rest = "/", target+"/"+rest

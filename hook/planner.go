@@ -49,13 +49,18 @@ func (h *Host) newPlanner(b *spec.Bundle) *planner {
 	return &planner{Plan: &Plan{}, host: h, bundle: b, lapped: time.Now()}
 }
 
+func (h *Host) newDryRun(b *spec.Bundle, shim bool) *planner {
+	p := h.newPlanner(b)
+	p.dryRun, p.editsSpec = true, shim
+	p.ids = identity{b.Config.Linux.UIDMappings, b.Config.Linux.GIDMappings}
+	return p
+}
+
 // Plan says what a container would get through the shim, and changes nothing.
 // It reads the rootfs without the spec's mounts, and so cannot see into volumes.
 // With a Refusal it still returns as much of the plan as was made.
 func (h *Host) Plan(b *spec.Bundle) (*Plan, error) {
-	p := h.newPlanner(b)
-	p.dryRun, p.editsSpec = true, true
-	p.ids = identity{b.Config.Linux.UIDMappings, b.Config.Linux.GIDMappings}
+	p := h.newDryRun(b, true)
 	if err := p.planHost(nil); err != nil || p.Request.Empty() {
 		return p.Plan, err
 	}

@@ -1,0 +1,157 @@
+package hook
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/docker/go-units"
+
+	"github.com/gpuhook/gpuhook/hook/internal/driver"
+	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
+	"github.com/gpuhook/gpuhook/spec"
+)
+
+// Diagnosis is a Plan with what a start does not stop to find out.
+type Diagnosis struct {
+	*Plan
+	// Hints are worth knowing, but may well be as the user wants them.
+	Hints []Note
+
+	// The rest is for a running container.
+
+	// Faults are what keeps it from using the GPUs that it asked for.
+	Faults []Note
+	// StartWarnings are from its report. Plan.Warnings has only those that arose since.
+	StartWarnings []Note
+	// Admitted says, by path, whether its device cgroup admits a node. It lacks those that could not be checked.
+	Admitted map[string]bool
+}
+
+// examiner adds a Diagnosis to a planner's work.
+type examiner struct {
+	*planner
+	out Diagnosis
+}
+
+func notef(notes *[]Note, code, format string, args ...any) {
+	*notes = append(*notes, Note{code, fmt.Sprintf(format, args...)})
+}
+
+func (e *examiner) hint(code, format string, args ...any) { notef(&e.out.Hints, code, format, args...) }
+
+// Diagnose is Plan for a person who asks. Without shim, it plans for the hook
+// alone, which can change no variable. With a Refusal it still returns as much
+// as was found.
+func (h *Host) Diagnose(b *spec.Bundle, shim bool) (*Diagnosis, error) {
+	e := &examiner{planner: h.newDryRun(b, shim)}
+	e.out.Plan = e.Plan
+	err := e.planHost(nil)
+	e.hintAtIdleModule(err)
+	if err != nil {
+		return &e.out, err
+	}
+	if !e.Request.Driver {
+		e.hintAtNoRequest()
+	}
+	if err := e.openImage(); err != nil {
+		if e.Request.Empty() {
+			e.hint("unseen", "the loader's choice is not known: %v", err)
+			return &e.out, nil
+		}
+		return &e.out, err
+	}
+	defer e.root.Close()
+	if !e.Request.Empty() {
+		_, _, unmapped := e.ids.credentials(b.Config.Process)
+		if err := errors.Join(checkEnterable(b), unmapped); err != nil {
+			return &e.out, refuse("request", err)
+		}
+		if err := e.planContainer(); err != nil {
+			return &e.out, err
+		}
+	}
+	if !shim {
+		e.Env = nil
+	}
+	e.examine()
+	return &e.out, nil
+}
+
+// examine makes the checks that are the same before and after a start.
+func (e *examiner) examine() {
+	e.inspectPrograms()
+	e.completePicks()
+	if value, seen, count := e.cudaSees(); seen > 0 && seen < count {
+		e.hint("cuda-visible-devices", "CUDA_VISIBLE_DEVICES=%.100q lets CUDA see only %d of the %d granted devices, which are numbered from 0 inside the container",
+			value, seen, count)
+	}
+	warned := slices.ContainsFunc(e.Warnings, func(n Note) bool { return n.Code == "shm-small" })
+	if size := e.finalShm(); !warned && len(e.GPUs) > 0 && size > 0 && size <= defaultShm {
+		e.hint("shm-small", "/dev/shm has only %s, so PyTorch's DataLoader workers may die with a bus error; %s", units.BytesSize(float64(size)), enlargeShm)
+	}
+	if e.Request.NVTX {
+		e.checkLegacyNVTX()
+	}
+}
+
+// hintAtIdleModule owns up to the one refusal of a dry run that a start may not share.
+func (e *examiner) hintAtIdleModule(err error) {
+	if errors.Is(err, driver.ErrAbsent) && strings.Contains(err.Error(), "modprobe") && e.host.Settings.Driver.LoadModules && !e.host.rootless {
+		e.hint("unseen", "a real start first tries to load the module, which a dry run does not; load it and ask again")
+	}
+}
+
+// hintAtNoRequest says why a container gets no driver.
+func (e *examiner) hintAtNoRequest() {
+	const key = "NVIDIA_VISIBLE_DEVICES"
+	lenient := e.host.Settings.Request
+	lenient.Environment, lenient.VolumeMounts, lenient.CDIAnnotations = spec.TrustAlways, true, true
+	overlooked, _ := e.bundle.Request(lenient)
+	value, set := e.bundle.LookupEnv(key)
+	switch {
+	case e.bundle.Sandbox:
+		e.hint("no-request", "this is a pod's pause container, which never gets a GPU")
+	case overlooked.Driver:
+		e.hint("no-request", "its request is in %s, which this host's settings do not accept; see environment, volume-mounts and cdi-annotations under [request]",
+			overlooked.Origins["devices"])
+	case set:
+		e.hint("no-request", "%s=%.100q asks for no GPU; set it to all, or to indexes or UUIDs from `gpuhook list`", key, value)
+	default:
+		e.hint("no-request", "it asks for no GPU, as %s is not set and no hook entry has a grant; pass --gpus all, --device nvidia.com/gpu=all or -e %[1]s=all", key)
+	}
+}
+
+// checkLegacyNVTX looks for what CUDA 12.9 removed, in an image that has a CUDA toolkit.
+func (e *examiner) checkLegacyNVTX() {
+	const library, header = "libnvToolsExt.so.1", "nvToolsExt.h"
+	includes := e.cudaIncludes()
+	at := slices.IndexFunc(includes, func(dir string) bool { return e.stat(path.Dir(dir)).IsDir() })
+	if at < 0 {
+		e.skip("nvtx", "%s and the plain <%s>: gpuhook gives only the headers in nvtx3/, which cannot stand in for the library", library, header)
+		return
+	}
+	include, home := includes[at], path.Dir(includes[at])
+	if !e.exists(home+"/lib64/"+library) && !e.exists(home+"/lib/"+library) && e.searchLoader(library, "").Path == "" {
+		e.hint("nvtx-library", "the CUDA toolkit in %.200q has no libnvToolsExt, which CUDA 12.9 removed and no header can replace: "+
+			"-lnvToolsExt, CMake's CUDA::nvToolsExt and programs that need %s will fail; "+
+			"build against CUDA::nvtx3 (libtorch: -DUSE_SYSTEM_NVTX=ON), or use CUDA 12.8 or older", home, library)
+	}
+	plain := slices.Concat([]string{include, "/usr/local/include", "/usr/include"}, e.searchPath("CPATH"), e.searchPath("C_INCLUDE_PATH"))
+	if e.firstWithHeader([]string{include}) != "" && !slices.ContainsFunc(plain, func(dir string) bool { return e.exists(dir + "/" + header) }) {
+		e.hint("nvtx-header", "#include <%s> will fail, as CUDA 12.9 removed that header; include <%s>, or compile with -I%.200s/nvtx3", header, mainHeader, include)
+	}
+}
+
+// ReadImageFile reads a small file, such as /etc/passwd, from an untrusted root
+// file system. Links are resolved inside that root.
+func ReadImageFile(root, file string) ([]byte, error) {
+	r, err := rootfs.OpenImage(root, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	return r.ReadFile(file, maxPasswd)
+}
