@@ -7,6 +7,7 @@ var ForTests = []*Asset{
 	DockerCurrent, Containerd, Podman,
 	DockerClient, Systemd,
 	DockerNext, Buildx, ContainerdCurrent, PodmanCurrent, CompilerImage,
+	Kustomize, ContainerdNext,
 	Driver, NVTX, CUDACompat, Time,
 	DevImage, GPULoaders, GlibcImage, BusyboxImage, Musl, ARM64Image,
 	PPC64Image, ARM64Driver, PPC64Driver, Emulators,

@@ -70,7 +70,7 @@ func toSpec(ctr *api.Container, addedEnv []string) *specs.Spec {
 		},
 		Mounts: convert(ctr.GetMounts(), func(m *api.Mount) specs.Mount { return m.ToOCI(nil) }),
 		Hooks: &specs.Hooks{
-			Prestart:        convert(hooks.GetPrestart(), (*api.Hook).ToOCI), //nolint:staticcheck // Deprecated, but a grant may be there.
+			Prestart:        convert(hooks.GetPrestart(), (*api.Hook).ToOCI),
 			CreateRuntime:   convert(hooks.GetCreateRuntime(), (*api.Hook).ToOCI),
 			CreateContainer: convert(hooks.GetCreateContainer(), (*api.Hook).ToOCI),
 		},

@@ -79,6 +79,7 @@ func (p *plugin) decide(ctx context.Context, host *hook.Host, pod *api.PodSandbo
 		if e, ok := p.look(ctx, host, bundle); ok {
 			return e.edits, e.plan, p.classify(e), e.err
 		}
+		p.log.Warn("reading the driver's files takes too long, so a container's devices are left to the hook")
 	}
 	edits, plan, err := host.Edits(bundle, hook.EditOptions{HookOnly: true})
 	return edits, plan, deferred, err

@@ -57,7 +57,7 @@ func Serve(ctx context.Context, o Options) error {
 		err = unix.Access(program, unix.X_OK)
 	}
 	if err != nil {
-		return fmt.Errorf("find %s on the node: %w; run \"gpuhook nri install\", or name its folder with --program-dir", program, err)
+		return fmt.Errorf("find %s on the node: %w; run \"gpuhook nri install\" or name its folder with --program-dir, and give a pod hostPID", program, err)
 	}
 	p.options.ProgramDir = filepath.Dir(program)
 
@@ -121,7 +121,7 @@ func (p *plugin) connect(ctx context.Context, socket string) error {
 	// The stub waits for ever if containerd dies between registering and
 	// configuring us, so it is left behind if that takes too long.
 	started := make(chan error, 1)
-	go func() { started <- s.Start(ctx) }()
+	go func() { started <- s.Start(context.WithoutCancel(ctx)) }()
 	select {
 	case err = <-started:
 	case <-time.After(2 * stub.DefaultRegistrationTimeout):
@@ -148,12 +148,13 @@ func (p *plugin) keepWarm(ctx context.Context) {
 		}
 		trouble.report(err)
 		p.metrics.setWarm(err == nil)
+		due := time.After(host.Settings.NVML.Remember.Duration / 8)
 		// However many requests find it cold, a failing NVML gets a rest.
 		pause(ctx, time.Second)
 		select {
 		case <-ctx.Done():
 		case <-p.cold:
-		case <-time.After(max(host.Settings.NVML.Remember.Duration/8, time.Second)):
+		case <-due:
 		}
 	}
 }
