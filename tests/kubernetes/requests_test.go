@@ -1,7 +1,6 @@
 package kubernetes
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -42,7 +41,7 @@ func TestRequests(t *testing.T) {
 			// These share the node's settings, so they take turns.
 			for name, test := range map[string]func(*testing.T, *node){
 				"strategies": testStrategies, "annotations": testAnnotations, "privilege": testPrivilege,
-				"refusals": testRefusals, "process": testProcess,
+				"refusals": testRefusals, "process": testProcess, "shared cache": testSharedCache,
 			} {
 				t.Run(name, func(t *testing.T) {
 					n.With(t).WriteConfig(shippedSettings(t, "namespaces = []", `namespaces = ["trusted"]`))
@@ -112,6 +111,20 @@ func testAnnotations(t *testing.T, n *node) {
 	wantError(t, err, `GPUHOOK_CACHE="yes please" is not valid`)
 }
 
+func testSharedCache(t *testing.T, n *node) {
+	n.With(t).WriteConfig(shippedSettings(t) + "[cache]\nallow-shared = true\n")
+	var got []string
+	for _, namespace := range []string{"red", "blue", "red"} {
+		pod := inNamespace(namespace)
+		pod.Annotations = map[string]string{"cache.gpuhook.io": "shared:training"}
+		id := n.cri.RunPod(t, pod, "").Start(t, byMounts("0"))
+		got = append(got, n.cri.Sh(t, id, "cd /root/.triton/cache; ls; touch "+namespace))
+	}
+	if want := []string{"", "", "red\n"}; !slices.Equal(got, want) {
+		t.Errorf("the pods found %q, want %q", got, want)
+	}
+}
+
 // NRI shows no capabilities, so these are the hook's to judge.
 func testPrivilege(t *testing.T, n *node) {
 	admin := func(c *containerConfig) *containerConfig {
@@ -168,7 +181,7 @@ func testProcess(t *testing.T, n *node) {
 	}}
 	id := n.cri.RunPod(t, &podConfig{}, "").Start(t, c)
 	got := n.cri.Sh(t, id, `node=$(ls /dev/dri/render*); `+simhost.OpenScript("$node")+`touch "$TORCHINDUCTOR_CACHE_DIR/x"; echo "$TORCHINDUCTOR_CACHE_DIR"`)
-	if want := fmt.Sprintln("allowed\n/home/app/.cache/torchinductor"); got != want {
+	if want := "allowed\n/home/app/.cache/torchinductor\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
