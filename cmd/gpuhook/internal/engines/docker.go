@@ -32,5 +32,10 @@ func (p *plan) configureDocker(who owner, req Request) error {
 		p.advise(fmt.Sprintf("\"docker run --runtime %s\" then works. \"docker run --gpus\" also needs the package\n"+
 			"gpuhook-nvidia-compat, installed before that restart.", req.Name))
 	}
+	if req.SetAsDefault {
+		// It is not set for the user: it belongs in a unit, and dockerd does not document it.
+		p.advise("BuildKit ignores the default runtime. For \"docker build\", add to dockerd's environment\n" +
+			"DOCKER_BUILDKIT_RUNC_COMMAND=" + req.Program)
+	}
 	return nil
 }
