@@ -6,7 +6,7 @@ var ForTests = []*Asset{
 	Runc, RuncCurrent, Crun, CrunOld,
 	DockerCurrent, Containerd, Podman,
 	DockerClient, Systemd,
-	DockerNext, Buildx, ContainerdCurrent, PodmanCurrent, CompilerImage,
+	DockerOld, DockerNext, Buildx, ContainerdCurrent, PodmanCurrent, CompilerImage,
 	Kustomize, ContainerdNext,
 	Driver, NVTX, CUDACompat, Time,
 	DevImage, GPULoaders, GlibcImage, BusyboxImage, Musl, ARM64Image,
@@ -69,6 +69,9 @@ var (
 
 	// DockerClient is Debian 13's docker command.
 	DockerClient = &Asset{Name: "docker-cli-26", Suite: "trixie", Debs: []string{"docker-cli"}}
+
+	// DockerOld is Debian 12's Docker 20.10, whose command has BuildKit's client built in.
+	DockerOld = &Asset{Name: "docker-20.10", Debs: []string{"docker.io", "libdevmapper1.02.1"}}
 
 	// DockerNext is Debian 14's dockerd and docker command, release 28 or later.
 	DockerNext = &Asset{Name: "docker-next", Suite: "forky", Debs: []string{"docker.io", "docker-cli"}}

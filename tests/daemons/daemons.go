@@ -27,6 +27,7 @@ import (
 
 // The Layers of a host, for each release of an engine.
 var (
+	Docker20    = []*assets.Asset{assets.DockerOld, assets.Containerd}
 	Docker26    = []*assets.Asset{assets.DockerCurrent, assets.DockerClient, assets.Buildx, assets.Containerd}
 	DockerNext  = []*assets.Asset{assets.DockerNext, assets.Buildx, assets.ContainerdCurrent}
 	Containerd1 = []*assets.Asset{assets.Containerd}
