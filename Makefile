@@ -58,7 +58,7 @@ gpu-check: build ## Make dist/gpu-check.tar.gz, a kit that checks gpuhook on a r
 
 # golangci-lint runs go vet's checks too, as its govet linter.
 lint: ## Run golangci-lint on both modules, and shellcheck
-	@set -e; linters=$$(go -C tests run ./assets/fetch -linters); PATH=$$linters:$$PATH; status=0; \
+	@set -e; linters=$$(go -C tests run ./assets/fetch linters); PATH=$$linters:$$PATH; status=0; \
 	golangci-lint run $(call packages,no) || status=1; \
 	$(if $(call packages,yes),CGO_ENABLED=1 golangci-lint run $(call packages,yes) || status=1;) \
 	(cd tests && golangci-lint run ./...) || status=1; \

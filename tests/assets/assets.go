@@ -31,6 +31,8 @@ type Asset struct {
 	Debs []string
 	// Conda lists conda-forge packages, unpacked without their dependencies.
 	Conda []string
+	// Dependencies adds what Debs or Conda depend on.
+	Dependencies bool
 	// Finish does whatever else the folder needs. The folder is renamed
 	// afterwards, so its path must not be stored in it.
 	Finish func(dir string) error
@@ -46,8 +48,12 @@ func (a *Asset) Dir() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	recipe := sha256.Sum256(fmt.Append(nil, a.Suite, a.Bootstrap, a.Debs, a.Conda, a.Revision))
-	dir := filepath.Join(cache, fmt.Sprintf("%s-%x", a.Name, recipe[:4]))
+	recipe := fmt.Append(nil, a.Suite, a.Bootstrap, a.Debs, a.Conda, a.Revision)
+	if a.Dependencies {
+		recipe = append(recipe, '+')
+	}
+	sum := sha256.Sum256(recipe)
+	dir := filepath.Join(cache, fmt.Sprintf("%s-%x", a.Name, sum[:4]))
 	if exists(dir) {
 		return dir, nil
 	}
@@ -88,12 +94,12 @@ func (a *Asset) fetch(final string) error {
 		}
 	}
 	if len(a.Debs) > 0 {
-		if err := unpackDebs(dir, suite, a.Debs); err != nil {
+		if err := unpackDebs(dir, suite, a.Debs, a.Dependencies); err != nil {
 			return err
 		}
 	}
 	if len(a.Conda) > 0 {
-		if err := unpackConda(dir, final, a.Conda); err != nil {
+		if err := unpackConda(dir, final, a.Conda, a.Dependencies); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 )
@@ -75,7 +76,7 @@ func aptConfig(cache, suite, arch string) (string, error) {
 }
 
 // unpackDebs unpacks packages into dir, with /bin, /lib and /sbin merged into /usr.
-func unpackDebs(dir, suite string, packages []string) error {
+func unpackDebs(dir, suite string, packages []string, dependencies bool) error {
 	byArch := map[string][]string{}
 	for _, p := range packages {
 		name, arch, _ := strings.Cut(p, ":")
@@ -87,7 +88,12 @@ func unpackDebs(dir, suite string, packages []string) error {
 		if err != nil {
 			return err
 		}
-		if err := run(dir, append([]string{"apt-get", "-c", config, "download"}, names...)...); err != nil {
+		download := []string{"download"}
+		if dependencies {
+			download = []string{"install", "--download-only", "--yes", "--no-install-recommends",
+				"-o", "Dir::Cache::archives=" + dir, "-o", "Debug::NoLocking=true"}
+		}
+		if err := run(dir, slices.Concat([]string{"apt-get", "-c", config}, download, names)...); err != nil {
 			return err
 		}
 	}

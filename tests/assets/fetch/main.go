@@ -1,11 +1,11 @@
-// Command fetch fills the asset cache ahead of the tests. With -linters it
-// fetches those instead, and prints the folder that holds them.
+// Command fetch fills the asset cache ahead of the tests. Given a name, it
+// fetches only that, and prints the folder that holds its programs or headers.
 package main
 
 import (
-	"flag"
 	"fmt"
 	"log"
+	"os"
 	"path/filepath"
 
 	"github.com/gpuhook/gpuhook/tests/assets"
@@ -13,17 +13,27 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	linters := flag.Bool("linters", false, "fetch the linters and print their folder")
-	flag.Parse()
-	if !*linters {
+	if len(os.Args) == 1 {
 		if err := assets.Fetch(assets.ForTests...); err != nil {
 			log.Fatal(err)
 		}
 		return
 	}
-	dir, err := assets.Linters.Dir()
+	wanted, known := map[string]struct {
+		asset  *assets.Asset
+		folder string
+	}{
+		"linters": {assets.Linters, "bin"},
+		"nfpm":    {assets.NFPM, "bin"},
+		"zig":     {assets.Zig, "bin"},
+		"nvtx":    {assets.NVTX, "include"},
+	}[os.Args[1]]
+	if !known || len(os.Args) > 2 {
+		log.Fatal("usage: fetch [linters|nfpm|zig|nvtx]")
+	}
+	dir, err := wanted.asset.Dir()
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(filepath.Join(dir, "bin"))
+	fmt.Println(filepath.Join(dir, wanted.folder))
 }
