@@ -22,15 +22,19 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo --preserve-env env "PATH
 SUITES ?= ./...
 TESTFLAGS ?=
 
-.PHONY: build unit e2e test lint assets demo bench gpu-check help root $(PROGRAMS:%=bin/%)
+.PHONY: build programs unit e2e test lint assets demo bench gpu-check help root $(PROGRAMS:%=bin/%)
 
-build: $(PROGRAMS:%=bin/%) ## Build the four programs into bin/
+build: programs files ## Build the four programs into bin/, and all else that install needs
+
+programs: $(PROGRAMS:%=bin/%)
 
 # NVML is loaded at run time, so its symbols cannot be bound at start, as some linkers prefer.
-bin/gpuhook-nvml: LDFLAGS += -extldflags=-Wl,-z,lazy
-bin/gpuhook-nvml: CGO_ENABLED := 1
+%/gpuhook-nvml: LDFLAGS += -extldflags=-Wl,-z,lazy
+%/gpuhook-nvml: CGO_ENABLED := 1
 $(PROGRAMS:%=bin/%): bin/%:
 	go build -ldflags '$(LDFLAGS)' -o $@ ./cmd/$*
+
+include packaging/packaging.mk
 
 test: unit assets e2e ## Run all tests, fetching what they need (root)
 
@@ -39,16 +43,16 @@ unit: ## Run the unit tests (quick, no root)
 	@$(if $(call packages,yes),CGO_ENABLED=1 go test $(call packages,yes))
 
 # Go's test cache knows nothing of bin/, hence -count=1.
-e2e: root build ## Run the suites under tests/; narrow with SUITES= and TESTFLAGS= (root)
+e2e: root programs $(if $(filter ./... ./packages%,$(SUITES)),test-packages) ## Run the suites under tests/; narrow with SUITES= and TESTFLAGS= (root)
 	go -C tests test $(AS_ROOT) -count=1 $(TESTFLAGS) $(SUITES)
 
 assets: root ## Fetch what the tests need into the cache (root)
 	go -C tests run $(AS_ROOT) ./assets/fetch
 
-demo: root build ## Run one container without and with gpuhook (root)
+demo: root programs ## Run one container without and with gpuhook (root)
 	@go -C tests run $(AS_ROOT) ./demo
 
-bench: root build ## Measure the start-up cost; PEER=folder adds NVIDIA's toolkit, BENCHFLAGS=-help lists more (root)
+bench: root programs ## Measure the start-up cost; PEER=folder adds NVIDIA's toolkit, BENCHFLAGS=-help lists more (root)
 	@go -C tests run $(AS_ROOT) ./bench -peer '$(abspath $(PEER))' $(BENCHFLAGS)
 
 gpu-check: build ## Make dist/gpu-check.tar.gz, a kit that checks gpuhook on a real GPU host

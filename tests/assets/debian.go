@@ -90,8 +90,10 @@ func unpackDebs(dir, suite string, packages []string, dependencies bool) error {
 		}
 		download := []string{"download"}
 		if dependencies {
-			download = []string{"install", "--download-only", "--yes", "--no-install-recommends",
-				"-o", "Dir::Cache::archives=" + dir, "-o", "Debug::NoLocking=true"}
+			download = []string{
+				"install", "--download-only", "--yes", "--no-install-recommends",
+				"-o", "Dir::Cache::archives=" + dir, "-o", "Debug::NoLocking=true",
+			}
 		}
 		if err := run(dir, slices.Concat([]string{"apt-get", "-c", config}, download, names)...); err != nil {
 			return err

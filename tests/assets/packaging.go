@@ -1,15 +1,21 @@
 package assets
 
-// The tools of "make packages". They need no root, and hold bin/nfpm and bin/zig.
+// The tools of "make packages". They need no root.
 var (
-	// NFPM writes deb and rpm files.
+	// NFPM holds bin/nfpm, which writes deb and rpm files.
 	NFPM = &Asset{
 		Name:   "nfpm-" + nfpmVersion,
 		Finish: Script(`GOBIN=$PWD/bin go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v` + nfpmVersion),
 	}
 
-	// Zig compiles C for either architecture against the symbols of an old glibc.
-	Zig = &Asset{Name: "zig", Conda: []string{"zig=0.14.1"}, Dependencies: true}
+	// Toolchain holds bin/TRIPLET-gcc and CentOS 7's glibc 2.17 in TRIPLET/sysroot,
+	// for x86_64-conda-linux-gnu and aarch64-conda-linux-gnu.
+	Toolchain = &Asset{
+		Name: "toolchain", Dependencies: true,
+		Conda: []string{"gcc_impl_linux-64=14.3.0", "gcc_impl_linux-aarch64=14.3.0", "sysroot_linux-64=2.17", "sysroot_linux-aarch64=2.17"},
+		// conda's specs would have every program search this folder for libraries.
+		Finish: Script(`rm lib/gcc/*/*/specs`),
+	}
 )
 
 const nfpmVersion = "2.48.0"
@@ -26,7 +32,4 @@ var (
 		Name: "qemu-aarch64", Debs: []string{"qemu-user-static"},
 		Finish: Script(`find usr/bin ! -type d ! -name qemu-aarch64-static -delete`),
 	}
-
-	// OldGlibc holds CentOS 7's glibc 2.17 in x86_64-conda-linux-gnu/sysroot and aarch64-conda-linux-gnu/sysroot.
-	OldGlibc = &Asset{Name: "glibc-2.17", Conda: []string{"sysroot_linux-64=2.17", "sysroot_linux-aarch64=2.17"}}
 )

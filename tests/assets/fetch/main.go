@@ -25,11 +25,11 @@ func main() {
 	}{
 		"linters": {assets.Linters, "bin"},
 		"nfpm":    {assets.NFPM, "bin"},
-		"zig":     {assets.Zig, "bin"},
+		"gcc":     {assets.Toolchain, "bin"},
 		"nvtx":    {assets.NVTX, "include"},
 	}[os.Args[1]]
 	if !known || len(os.Args) > 2 {
-		log.Fatal("usage: fetch [linters|nfpm|zig|nvtx]")
+		log.Fatal("usage: fetch [linters|nfpm|gcc|nvtx]")
 	}
 	dir, err := wanted.asset.Dir()
 	if err != nil {
