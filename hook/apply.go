@@ -28,11 +28,7 @@ type applier struct {
 // apply carries out the plan, while the device cgroup is opened elsewhere.
 func (p *planner) apply(granted <-chan error) error {
 	a := &applier{planner: p, dirs: map[string]*rootfs.Dir{}}
-	defer func() {
-		for _, dir := range a.dirs {
-			dir.Close()
-		}
-	}()
+	defer a.close()
 	err := a.applyFiles()
 	switch cgroupErr := <-granted; {
 	case err != nil:
@@ -46,13 +42,24 @@ func (p *planner) apply(granted <-chan error) error {
 	if dir := a.dirs[a.ReportDir]; dir != nil {
 		a.extra("report", dir.WriteFile(reportName, a.report()))
 	}
+	defer a.lap("report")
+	return a.seal()
+}
+
+// seal ends the work, and says whether the container may start.
+func (a *applier) seal() error {
 	for _, dir := range a.mounted {
 		if err := a.dirs[dir].Seal(); err != nil {
 			return err
 		}
 	}
-	a.lap("report")
 	return a.unsafe
+}
+
+func (a *applier) close() {
+	for _, dir := range a.dirs {
+		dir.Close()
+	}
 }
 
 func (a *applier) applyFiles() error {

@@ -148,7 +148,9 @@ func (p *planner) checkCDINodes() error {
 // have been lost. Once nvidia-cdi-hook is installed, Docker 29.2 turns --gpus
 // into a CDI request and drops its capabilities, as the toolkit's specs have all.
 func (p *planner) widenDockerCDI() {
-	if _, used := p.cdiNodes(); !used || !p.Request.Driver || filepath.Base(filepath.Dir(p.bundle.Dir)) != "moby" {
+	// A bundle lies in a folder named after containerd's namespace; userns-remap adds a suffix.
+	namespace, _, _ := strings.Cut(filepath.Base(filepath.Dir(p.bundle.Dir)), "-")
+	if _, used := p.cdiNodes(); !used || !p.Request.Driver || namespace != "moby" {
 		return
 	}
 	program, _ := p.host.Program("nvidia-cdi-hook")

@@ -88,35 +88,47 @@ func selinuxEnabled() bool {
 	return unix.Statfs("/sys/fs/selinux", &st) == nil && uint32(st.Type) == unix.SELINUX_MAGIC
 }
 
-// MaskProcDriver mounts a tmpfs on /proc/driver/nvidia. It is the one thing
-// that we do in /proc, and follows no link. It returns nil if the container
-// has no such folder, or has the host's /proc.
+// MaskProcDriver mounts a tmpfs on /proc/driver/nvidia. It returns nil where
+// OpenProcDriver does.
 func (r *Root) MaskProcDriver() (*Dir, error) {
-	const name = "/proc/driver/nvidia"
-	walk := func() (handle, error) {
-		h, err := r.openRuntimeMount("/proc", "proc")
-		for _, part := range []string{"driver", "nvidia"} {
-			if err != nil {
-				break
-			}
-			parent := h
-			h, err = parent.child(part)
-			parent.close()
-		}
-		return h, err
+	target, err := r.OpenProcDriver()
+	if target == nil {
+		return nil, err
 	}
-	target, err := walk()
+	defer target.Close()
+	return r.mountTmpfs(target.h, target.name, 1<<20, r.walkProcDriver)
+}
+
+// OpenProcDriver opens /proc/driver/nvidia, to mask it or a file in it. It is
+// the one place that we reach in /proc, and follows no link. It returns nil if
+// the container has no such folder, or has the host's /proc.
+func (r *Root) OpenProcDriver() (*Dir, error) {
+	const name = "/proc/driver/nvidia"
+	h, err := r.walkProcDriver()
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, ErrForeign) {
 		return nil, nil
 	}
 	if err != nil {
 		return nil, pathError("mask", name, err)
 	}
-	defer target.close()
-	if !target.isDir() || r.fromHost(target) {
+	if !h.isDir() || r.fromHost(h) {
+		h.close()
 		return nil, nil
 	}
-	return r.mountTmpfs(target, name, 1<<20, walk)
+	return &Dir{root: r, h: h, name: name}, nil
+}
+
+func (r *Root) walkProcDriver() (handle, error) {
+	h, err := r.openRuntimeMount("/proc", "proc")
+	for _, part := range []string{"driver", "nvidia"} {
+		if err != nil {
+			break
+		}
+		parent := h
+		h, err = parent.child(part)
+		parent.close()
+	}
+	return h, err
 }
 
 // Seal makes a tmpfs of ours read-only. Mounts in it keep their own flags.

@@ -159,6 +159,26 @@ func (d *Dir) lock() (unlock func()) {
 	return func() { _ = unix.Close(fd) }
 }
 
+// Chmod sets the permission bits of a folder or a device node in a place of our own.
+func (r *Root) Chmod(unsafePath string, mode uint32) error {
+	h, err := r.resolve(clean(unsafePath))
+	if err != nil {
+		return pathError("change mode of", unsafePath, err)
+	}
+	defer h.close()
+	switch {
+	case !r.placeOf(h).Own():
+		err = ErrForeign
+	case !h.isDir() && h.mode&unix.S_IFMT != unix.S_IFCHR:
+		// A regular file may be hard-linked from a store that images share.
+		err = errors.New("not a folder or a device node")
+	default:
+		//nolint:forbidigo // A descriptor's own link.
+		err = unix.Chmod(h.path(), mode&0o777)
+	}
+	return pathError("change mode of", unsafePath, err)
+}
+
 // Device is a character device. Its ids are as the caller's user namespace numbers them.
 type Device struct {
 	Major, Minor uint32

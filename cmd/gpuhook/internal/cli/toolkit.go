@@ -25,7 +25,7 @@ func commandNamed(name string) *cobra.Command {
 		return rootCommand()
 	}
 	root.Version = version.Version
-	root.SetVersionTemplate(name + " is provided by gpuhook version {{.Version}}\n")
+	root.SetVersionTemplate(versionLine(name))
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		if flag, unknown := strings.CutPrefix(err.Error(), "unknown flag: "); unknown {
@@ -34,6 +34,10 @@ func commandNamed(name string) *cobra.Command {
 		return err
 	})
 	return root
+}
+
+func versionLine(name string) string {
+	return fmt.Sprintf("%s is provided by gpuhook version %s\n", name, version.Version)
 }
 
 // unsupported is the error for something of the toolkit's that gpuhook does not do.

@@ -17,8 +17,8 @@ import (
 
 // containerCLI holds the flags that come before nvidia-container-cli's command.
 type containerCLI struct {
-	debug, root, ldcache string
-	loadModules          bool
+	debug, root, ldcache, user string
+	loadModules                bool
 }
 
 func containerCLICommand() *cobra.Command {
@@ -37,6 +37,8 @@ func containerCLICommand() *cobra.Command {
 	flags.StringVarP(&c.root, "root", "r", "", "the `FOLDER` that the driver is installed under")
 	flags.StringVarP(&c.ldcache, "ldcache", "l", "/etc/ld.so.cache", "the host's loader cache; no other `FILE` is supported")
 	flags.BoolP("no-pivot", "n", false, "no effect: nothing runs inside the container")
+	flags.StringVarP(&c.user, "user", "u", "", "not supported")
+	flags.Lookup("user").NoOptDefVal = "the caller"
 	root.AddCommand(c.configureCommand(), c.infoCommand(), c.listCommand())
 	return root
 }
@@ -44,6 +46,9 @@ func containerCLICommand() *cobra.Command {
 func (c *containerCLI) load() (*hook.Host, error) {
 	if c.ldcache != "/etc/ld.so.cache" {
 		return nil, unsupported("--ldcache="+c.ldcache, "name the driver's folders in [driver] library-dirs")
+	}
+	if c.user != "" {
+		return nil, unsupported("--user", "NVML is asked by the user who runs this")
 	}
 	host := hook.Load(hook.Options{Stage: spec.Prestart})
 	s := &host.Settings

@@ -27,6 +27,8 @@ func ctkCommand() *cobra.Command {
 	cdi.AddCommand(ctkGenerateCommand(), cdiListCommand(),
 		unsupportedCommand("transform", "gpuhook's spec names no file of the driver, so set [driver] root instead"))
 	root.AddCommand(runtime, cdi,
+		// Run serves it before any flag is parsed; this is its line in the help.
+		&cobra.Command{Use: "hook", Short: "Do the work of a hook in a CDI spec; see nvidia-cdi-hook --help", Example: "  nvidia-ctk hook --help"},
 		unsupportedCommand("config", "write the setting to /etc/gpuhook/config.toml"),
 		unsupportedCommand("system", "gpuhook loads modules and makes nodes and /dev/char links when a container starts"),
 		unsupportedCommand("info", `run "gpuhook list"`),
