@@ -132,7 +132,7 @@ func (h *Host) driverHost(dryRun bool) driver.Host {
 	s := &h.Settings.Driver
 	return driver.Host{
 		Root: s.Root, DevRoot: s.DeviceRoot, LibraryDirs: s.LibraryDirs, Extra: s.Extra,
-		LoadModules: s.LoadModules && !dryRun, Memo: h.memo(dryRun),
+		LoadModules: s.LoadModules && !dryRun, KeepIMEXChannels: !s.CreateIMEXChannels, Memo: h.memo(dryRun),
 	}
 }
 

@@ -44,6 +44,8 @@ type Host struct {
 	LoadModules bool
 	// BeforeModprobe, if set, runs before a module is loaded, and can prevent that.
 	BeforeModprobe func() error
+	// KeepIMEXChannels exempts their nodes from that: only those that exist are given.
+	KeepIMEXChannels bool
 	// Memo keeps the list of files between calls.
 	Memo memo.Dir
 

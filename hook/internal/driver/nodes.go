@@ -179,6 +179,11 @@ func (s *nodeSet) addIMEX(r NodeRequest) error {
 	if !ok {
 		return errors.New("find the IMEX channels: /proc/devices does not list nvidia-caps-imex-channels; they need driver 550 or later")
 	}
+	hint := ""
+	if s.host.KeepIMEXChannels && s.host.LoadModules {
+		s.host.LoadModules, hint = false, "; [driver] create-imex-channels is off"
+		defer func() { s.host.LoadModules = true }()
+	}
 	// The limit also keeps a container from filling the host's /dev.
 	count := s.parameter("params", "ImexChannelCount", 2048)
 	for _, channel := range r.IMEXChannels {
@@ -190,7 +195,7 @@ func (s *nodeSet) addIMEX(r NodeRequest) error {
 			reason: fmt.Sprintf("IMEX channel %d", channel),
 		})
 		if err != nil {
-			return err
+			return fmt.Errorf("%w%s", err, hint)
 		}
 	}
 	return nil

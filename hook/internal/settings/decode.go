@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"strings"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 	"github.com/pelletier/go-toml/v2"
@@ -60,6 +61,12 @@ func withLine(err error, data []byte) error {
 		cause = fmt.Sprintf("expected %s, not this %s", describeType(rest), found)
 	}
 	if lines := bytes.Split(data, []byte("\n")); line >= 1 && line <= len(lines) {
+		// Text pasted from a web page has these, and the library names only their first byte.
+		if _, column := bad.Position(); column >= 1 && column <= len(lines[line-1]) {
+			if c, _ := utf8.DecodeRune(lines[line-1][column-1:]); strings.ContainsRune("\u00a0“”‘’", c) {
+				cause = fmt.Sprintf("%U is a no-break space or a typographic quote; type a plain one", c)
+			}
+		}
 		return fmt.Errorf("line %d: %s: %.80q", line, cause, bytes.TrimSpace(lines[line-1]))
 	}
 	return fmt.Errorf("line %d: %s", line, cause)

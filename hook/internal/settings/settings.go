@@ -31,12 +31,13 @@ type Settings struct {
 		Remember Duration `toml:"remember"`
 	} `toml:"nvml"`
 	Driver struct {
-		Root          string         `toml:"root"`
-		DeviceRoot    string         `toml:"device-root"`
-		LibraryDirs   []string       `toml:"library-dirs"`
-		LoadModules   bool           `toml:"load-modules"`
-		ForwardCompat bool           `toml:"forward-compat"`
-		Extra         []driver.Entry `toml:"extra"`
+		Root               string         `toml:"root"`
+		DeviceRoot         string         `toml:"device-root"`
+		LibraryDirs        []string       `toml:"library-dirs"`
+		LoadModules        bool           `toml:"load-modules"`
+		CreateIMEXChannels bool           `toml:"create-imex-channels"`
+		ForwardCompat      bool           `toml:"forward-compat"`
+		Extra              []driver.Entry `toml:"extra"`
 	} `toml:"driver"`
 	Devices struct {
 		Failed       string `toml:"failed"`
@@ -76,6 +77,7 @@ func Defaults() Settings {
 	s.NVML.Timeout.Duration = time.Minute
 	s.NVML.Remember.Duration = 5 * time.Minute
 	s.Driver.LoadModules = true
+	s.Driver.CreateIMEXChannels = true
 	s.Driver.ForwardCompat = true
 	s.Devices.Failed = "refuse"
 	s.Devices.EditCgroup = true
@@ -98,8 +100,14 @@ func Load(ours, toolkit []string) (Settings, error) {
 	if err := s.overlay(file, data); err != nil {
 		// A misspelt key must not switch the runtime under running containers.
 		kept := Defaults()
-		if len(s.Runtime.Programs) > 0 {
-			kept.Runtime = s.Runtime
+		if theirs, text, _ := readFirst(toolkit); theirs != "" && s.Toolkit.Config == "" {
+			inherited := Defaults()
+			_ = inherited.inherit(theirs, text) // Our own error is the one to report.
+			kept.Runtime = inherited.Runtime
+		}
+		var own Settings
+		if _ = decodeStrict(data, &own); len(own.Runtime.Programs) > 0 {
+			kept.Runtime = own.Runtime
 		}
 		return kept, err
 	}
@@ -111,6 +119,10 @@ func Load(ours, toolkit []string) (Settings, error) {
 		toolkit = []string{s.Toolkit.Config}
 	}
 	theirs, text, err := readFirst(toolkit)
+	if err == nil && theirs == "" && s.Toolkit.Config != "" {
+		// A misspelt path would drop the restrictions in the file that was meant.
+		err = fmt.Errorf(`read settings %s: [toolkit] config: %s does not exist; correct the path, or write "none"`, file, s.Toolkit.Config)
+	}
 	if err != nil || theirs == "" {
 		return s, err
 	}

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -83,13 +84,17 @@ func (s *Settings) inheritKey(key string, value any) error {
 		s.Request.SwarmResources = commaList(text)
 		return setText(new(string))
 	case "supported-driver-capabilities":
-		if names := commaList(text); !slices.Contains(names, "all") {
+		names := commaList(strings.ToLower(text))
+		if err := cmp.Or(setText(new(string)), oneOf("capability", append(spec.Capabilities(), "all"), names...)); err != nil {
+			return err
+		}
+		if !slices.Contains(names, "all") {
 			s.Request.AllowedCapabilities = names
 		}
-		return setText(new(string))
+		return nil
 	case "nvidia-container-cli.root":
-		if text == "/" {
-			return nil
+		if err := absolute("folder", text); text == "/" || err != nil {
+			return err
 		}
 		return setText(&s.Driver.Root)
 	case "nvidia-container-cli.load-kmods":
@@ -97,6 +102,10 @@ func (s *Settings) inheritKey(key string, value any) error {
 	case "nvidia-container-cli.no-cgroups":
 		return setBool(&s.Devices.EditCgroup, !on)
 	case "nvidia-container-runtime.debug":
+		// Such a log would land in each bundle. It is not worth a refusal.
+		if absolute("file", text) != nil {
+			return errNoEquivalent
+		}
 		return setText(&s.Log.File)
 	case "nvidia-container-runtime.log-level":
 		// "info" is in every stock file, so it says nothing of anyone's wishes.
@@ -111,12 +120,14 @@ func (s *Settings) inheritKey(key string, value any) error {
 		if text == "cdi" {
 			return errRestriction
 		}
-		return nil
+		return setText(new(string))
 	case "nvidia-container-runtime.modes.legacy.cuda-compat-mode":
 		s.Driver.ForwardCompat = s.Driver.ForwardCompat && text != "disabled"
-		return nil
+		return setText(new(string))
 	case "features.disable-cuda-compat-lib-hook":
 		return setBool(&s.Driver.ForwardCompat, s.Driver.ForwardCompat && !on)
+	case "features.disable-imex-channel-creation":
+		return setBool(&s.Driver.CreateIMEXChannels, !on)
 	case "features.ignore-imex-channel-requests":
 		return setBool(&s.Request.IMEXChannels, !on)
 	case "features.no-additional-gids-for-device-nodes":
@@ -146,13 +157,36 @@ func unmapped(key string, value any) error {
 	word, _, _ := strings.Cut(leaf, "-")
 	switch on, isBool := value.(bool); {
 	case key == "nvidia-container-cli.no-pivot":
+	// The toolkit reads these only as switches, so anything else is a mistake that may hide one.
+	case !isBool && (word == "accept" || word == "disable" && strings.HasPrefix(key, "features.")):
+		return errors.New("expected true or false")
 	case isBool && !on && word == "accept", on && slices.Contains([]string{"disable", "ignore", "no", "deny", "require"}, word):
 		return errRestriction
 	}
-	if text := fmt.Sprint(value); text == "false" || text == "" || text == "[]" {
+	if text := fmt.Sprint(value); text == "false" || text == "" || text == "[]" || isStock(key, text) {
 		return nil
 	}
 	return errNoEquivalent
+}
+
+// isStock recognises what the toolkit's installers write unasked, and what
+// only tells its programs where to find each other.
+func isStock(key, value string) bool {
+	switch strings.TrimPrefix(key, "nvidia-container-runtime.modes.") {
+	case "nvidia-container-cli.path", "nvidia-container-runtime-hook.path", "nvidia-container-runtime-hook.skip-mode-detection", "nvidia-ctk.path":
+		return true
+	case "nvidia-container-cli.ldconfig":
+		return strings.HasPrefix(value, "@") // the host's program, whose work gpuhook does
+	case "cdi.annotation-prefixes":
+		return value == "[cdi.k8s.io/]"
+	case "cdi.default-kind":
+		return value == "nvidia.com/gpu"
+	case "cdi.spec-dirs":
+		return value == "[/etc/cdi /var/run/cdi]"
+	case "csv.mount-spec-path":
+		return value == "/etc/nvidia-container-runtime/host-files-for-container.d"
+	}
+	return false
 }
 
 func commaList(text string) []string {
