@@ -18,7 +18,7 @@ import (
 // containerCLI holds the flags that come before nvidia-container-cli's command.
 type containerCLI struct {
 	debug, root, ldcache, user string
-	loadModules                bool
+	loadModules, keepChannels  bool
 }
 
 func containerCLICommand() *cobra.Command {
@@ -36,6 +36,7 @@ func containerCLICommand() *cobra.Command {
 	flags.BoolVarP(&c.loadModules, "load-kmods", "k", false, "load missing kernel modules and create missing nodes")
 	flags.StringVarP(&c.root, "root", "r", "", "the `FOLDER` that the driver is installed under")
 	flags.StringVarP(&c.ldcache, "ldcache", "l", "/etc/ld.so.cache", "the host's loader cache; no other `FILE` is supported")
+	flags.BoolVar(&c.keepChannels, "no-create-imex-channels", false, "give only IMEX channels whose nodes exist")
 	flags.BoolP("no-pivot", "n", false, "no effect: nothing runs inside the container")
 	flags.StringVarP(&c.user, "user", "u", "", "not supported")
 	flags.Lookup("user").NoOptDefVal = "the caller"
@@ -53,6 +54,7 @@ func (c *containerCLI) load() (*hook.Host, error) {
 	host := hook.Load(hook.Options{Stage: spec.Prestart})
 	s := &host.Settings
 	s.Driver.LoadModules = s.Driver.LoadModules && c.loadModules
+	s.Driver.CreateIMEXChannels = s.Driver.CreateIMEXChannels && !c.keepChannels
 	var err error
 	if c.root != "" {
 		s.Driver.Root, err = filepath.Abs(c.root)
@@ -171,7 +173,10 @@ func (c *containerCLI) listCommand() *cobra.Command {
 			}
 			if len(r.Devices)+len(r.MIGConfig)+len(r.MIGMonitor)+len(r.IMEXChannels) > 0 {
 				for _, n := range nodes {
-					fmt.Fprintln(cmd.OutOrStdout(), n.HostPath)
+					// A dry run also counts on the nodes that a start would make.
+					if _, err := os.Stat(n.HostPath); err == nil {
+						fmt.Fprintln(cmd.OutOrStdout(), n.HostPath)
+					}
 				}
 			}
 			listed := map[string]bool{"library": libraries, "program": programs, "socket": ipcs, "folder": ipcs}
