@@ -22,7 +22,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo --preserve-env env "PATH
 SUITES ?= ./...
 TESTFLAGS ?=
 
-.PHONY: build programs unit e2e test lint assets demo bench gpu-check help root $(PROGRAMS:%=bin/%)
+.PHONY: build programs unit e2e test lint assets demo bench gpu-check image help root $(PROGRAMS:%=bin/%)
 
 build: programs files ## Build the four programs into bin/, and all else that install needs
 
@@ -59,6 +59,11 @@ gpu-check: build ## Make dist/gpu-check.tar.gz, a kit that checks gpuhook on a r
 	rm -rf dist/gpu-check
 	tests/gpucheck/build.sh dist/gpu-check
 	tar -C dist --owner=0 --group=0 -czf dist/gpu-check.tar.gz gpu-check
+
+IMAGE_ARCH ?= amd64
+image: files $(PROGRAMS:%=.build/$(IMAGE_ARCH)/%) ## Write the DaemonSet's OCI image to dist/; IMAGE_ARCH=arm64 for the other
+	packaging/kubernetes/image.sh .build/$(IMAGE_ARCH) $(IMAGE_ARCH) '$(VERSION)' '$(DIST)/gpuhook-image-$(IMAGE_ARCH).tar' \
+		.build/files/share/doc/gpuhook/third-party.txt.gz
 
 # golangci-lint runs go vet's checks too, as its govet linter.
 lint: ## Run golangci-lint on both modules, and shellcheck

@@ -1,18 +1,18 @@
 #!/bin/bash
-# Usage: image.sh PROGRAM_DIR ARCH VERSION OUTPUT
+# Usage: image.sh PROGRAM_DIR ARCH VERSION OUTPUT [NOTICE...]
 #
 # Packs gpuhook's programs as the image localhost/gpuhook:latest, in an OCI
 # archive that "docker load" reads too. The same programs give the same bytes.
 # There is no base image: gpuhook-nvml runs only on the node, with its C library.
 set -euo pipefail
-[ $# = 4 ] || { echo "usage: $0 PROGRAM_DIR ARCH VERSION OUTPUT" >&2; exit 2; }
+[ $# -ge 4 ] || { echo "usage: $0 PROGRAM_DIR ARCH VERSION OUTPUT [NOTICE...]" >&2; exit 2; }
 programs=$1 arch=$2 version=$3 output=$4
 [[ $arch$version =~ ^[A-Za-z0-9.+~_-]+$ ]] || { echo "$0: ARCH and VERSION may hold only letters, digits and .+~_-" >&2; exit 2; }
 name=localhost/gpuhook:latest media=application/vnd.oci.image
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-mkdir -p "$work/root/bin" "$work/image/blobs/sha256" "$(dirname "$output")"
+mkdir -p "$work"/root/{bin,licenses} "$work/image/blobs/sha256" "$(dirname "$output")"
 
 pack() {
 	tar --create --format=ustar --sort=name --mtime="@${SOURCE_DATE_EPOCH:-0}" \
@@ -27,8 +27,8 @@ blob() {
 shopt -s inherit_errexit
 
 install -m755 "$programs"/gpuhook{,-nvml,-prestart,-runtime} "$work/root/bin"
-install -m644 "$(dirname "$0")/../../LICENSE" "$work/root"
-pack "$work/root" LICENSE bin >"$work/layer.tar"
+install -m644 "$(dirname "$0")/../../LICENSE" "${@:5}" "$work/root/licenses"
+pack "$work/root" bin licenses >"$work/layer.tar"
 gzip --no-name <"$work/layer.tar" >"$work/layer"
 
 cat >"$work/config" <<END

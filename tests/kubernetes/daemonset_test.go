@@ -21,7 +21,7 @@ import (
 	"github.com/gpuhook/gpuhook/tests/simtest"
 )
 
-// image is what "make image" packs, from the programs in bin/.
+// image is packed as "make image" does it, but from the programs in bin/.
 var image = sync.OnceValues(func() ([]byte, error) {
 	checkout, err := assets.Checkout()
 	if err != nil {
