@@ -33,7 +33,7 @@ func TestRuntimeHookName(t *testing.T) {
 	}
 	b := h.bundle("NVIDIA_VISIBLE_DEVICES=1")
 	b.Spec.Hooks = &specs.Hooks{
-		Prestart:  entry("-debug", "-config", "/srv/toolkit.toml", "prestart"), //nolint:staticcheck // The toolkit's stage.
+		Prestart:  entry("-debug", "-config", "/srv/toolkit.toml", "prestart"),
 		Poststart: entry("poststart"), Poststop: entry("poststop"),
 	}
 	r := b.Run(crun, "sh", "-c", usableGPUs+capabilities)

@@ -80,7 +80,7 @@ func TestFileAsEditorsSaveIt(t *testing.T) {
 
 func TestMistakesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		"[request]\nenviroment = 'never'":          `line 2: unknown key "request.enviroment"; the nearest is "request.environment"`,
+		"[request]\nenvronmnt = 'never'":           `line 2: unknown key "request.envronmnt"; the nearest is "request.environment"`,
 		"[request]\nvolume_mounts = true":          `the nearest is "request.volume-mounts"`,
 		"[driver]\r\n\r\nfailed = 'skip'":          `line 3: unknown key "driver.failed"; the nearest is "devices.failed"`,
 		"environment = 'never'":                    `the nearest is "request.environment"`,

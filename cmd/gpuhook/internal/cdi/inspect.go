@@ -63,7 +63,8 @@ func Inspect(host *hook.Host, dirs []string) []Status {
 		}
 		for i, earlier := range all {
 			if earlier.spec != nil && slices.ContainsFunc(earlier.spec.Devices, func(d cdispec.Device) bool { return read.GetDevice(d.Name) != nil }) {
-				s.Conflicts, all[i].Conflicts = append(s.Conflicts, earlier.File), append(earlier.Conflicts, file)
+				s.Conflicts = append(s.Conflicts, earlier.File)
+				all[i].Conflicts = append(all[i].Conflicts, file)
 			}
 		}
 		all = append(all, s)
