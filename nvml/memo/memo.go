@@ -7,6 +7,7 @@ package memo
 
 import (
 	"bytes"
+	"encoding"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -19,8 +20,8 @@ import (
 )
 
 // An entry is: magic, a checksum of the rest, the time of writing, the boot id,
-// the quoted key, a newline, and the value as JSON. The checksum and the time
-// are 64 bits, big-endian.
+// the quoted key, a newline, and the value. The checksum and the time are 64
+// bits, big-endian.
 const (
 	magic   = "gpuhook-memo 1\n"
 	sumAt   = len(magic)
@@ -57,12 +58,19 @@ func (d Dir) Load(name, key string, v any) bool {
 		return false
 	}
 	value, ok := bytes.CutPrefix(data[scopeAt:], prefix)
-	return ok && binary.BigEndian.Uint64(data[sumAt:]) == checksum(data[timeAt:]) && json.Unmarshal(value, v) == nil
+	if !ok || binary.BigEndian.Uint64(data[sumAt:]) != checksum(data[timeAt:]) {
+		return false
+	}
+	if custom, ok := v.(encoding.BinaryUnmarshaler); ok {
+		return custom.UnmarshalBinary(value) == nil
+	}
+	return json.Unmarshal(value, v) == nil
 }
 
-// Store replaces the entry with v as JSON, creating the folder if need be. An
-// error, such as a full disk, only means that the value must be worked out
-// again: it is worth a log line and never a failure.
+// Store replaces the entry with v, creating the folder if need be. v is kept as
+// JSON, unless it is an [encoding.BinaryMarshaler]. An error, such as a full
+// disk, only means that the value must be worked out again: it is worth a log
+// line and never a failure.
 func (d Dir) Store(name, key string, v any) error {
 	if !d.enabled() || d.ReadOnly {
 		return nil
@@ -82,7 +90,12 @@ func encode(key string, v any) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	value, err := json.Marshal(v)
+	var value []byte
+	if custom, ok := v.(encoding.BinaryMarshaler); ok {
+		value, err = custom.MarshalBinary()
+	} else {
+		value, err = json.Marshal(v)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,7 @@ import (
 const (
 	memoName = "driver"
 	// memoFormat changes with record, and with the rules of the search.
-	memoFormat = 2
+	memoFormat = 3
 )
 
 // memoKey holds all that a search depends on, apart from the files.
@@ -42,12 +42,8 @@ func (h Host) memoKey(version string, hasDXG bool) string {
 
 // recall returns the remembered driver if no watched path has changed.
 func (h Host) recall(key string) *Driver {
-	var text string
-	if !h.Memo.Load(memoName, key, &text) {
-		return nil
-	}
-	r, ok := decodeRecord(text)
-	if !ok {
+	var r record
+	if !h.Memo.Load(memoName, key, &r) {
 		return nil
 	}
 	var sum uint64
@@ -77,5 +73,5 @@ func (h Host) remember(key string, d *Driver, w *watch) {
 	for _, name := range r.watched {
 		r.stamps = r.stamps*stampFactor + w.stamps[name]
 	}
-	_ = h.Memo.Store(memoName, key, r.encode()) // Without it the next call only searches again.
+	_ = h.Memo.Store(memoName, key, &r) // Without it the next call only searches again.
 }

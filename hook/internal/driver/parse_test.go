@@ -128,7 +128,7 @@ func TestRecordKeepsEveryField(t *testing.T) {
 			}
 		}
 	}
-	text := want.encode()
+	text := encodeRecord(want)
 	if got, ok := decodeRecord(text); !ok || !reflect.DeepEqual(got, want) {
 		t.Errorf("decoded %+v; want %+v", got, want)
 	}
@@ -140,13 +140,23 @@ func TestRecordKeepsEveryField(t *testing.T) {
 }
 
 func FuzzRecord(f *testing.F) {
-	f.Add(fullRecord().encode())
+	f.Add(encodeRecord(fullRecord()))
 	f.Add("0:0:0:0:0:99999999999:")
 	f.Fuzz(func(t *testing.T, text string) {
 		if r, ok := decodeRecord(text); ok {
-			if again, ok := decodeRecord(r.encode()); !ok || !reflect.DeepEqual(again, r) {
+			if again, ok := decodeRecord(encodeRecord(r)); !ok || !reflect.DeepEqual(again, r) {
 				t.Errorf("%+v became %+v", r, again)
 			}
 		}
 	})
+}
+
+func encodeRecord(r *record) string {
+	data, _ := r.MarshalBinary()
+	return string(data)
+}
+
+func decodeRecord(text string) (*record, bool) {
+	var r record
+	return &r, r.UnmarshalBinary([]byte(text)) == nil
 }

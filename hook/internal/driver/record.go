@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"errors"
 	"strconv"
 	"strings"
 )
@@ -23,16 +24,19 @@ type codec struct {
 	bad     bool
 }
 
-func (r *record) encode() string {
+func (r *record) MarshalBinary() ([]byte, error) {
 	var c codec
 	c.record(r)
-	return string(c.out)
+	return c.out, nil
 }
 
-func decodeRecord(text string) (*record, bool) {
-	c, r := codec{reading: true, in: text}, &record{}
+func (r *record) UnmarshalBinary(data []byte) error {
+	c := codec{reading: true, in: string(data)}
 	c.record(r)
-	return r, !c.bad && c.in == ""
+	if c.bad || c.in != "" {
+		return errors.New("malformed record")
+	}
+	return nil
 }
 
 // record names each field once, for both directions.
