@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/google/renameio/v2"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -131,8 +132,18 @@ func (b *Bundle) save() error {
 	if _, err := f.Write(b.raw); err != nil {
 		return err
 	}
+	// An engine writes the file anew just before each start, so it need not
+	// outlive a power cut, and a sync would wait for the disk's other writers.
+	if age := time.Since(old.ModTime()); age >= 0 && age < justWritten {
+		if err := f.Close(); err != nil {
+			return err
+		}
+		return os.Rename(f.Name(), file)
+	}
 	return f.CloseAtomicallyReplace()
 }
+
+const justWritten = 10 * time.Second
 
 // lastIndexes finds each of added in list, searching from the end, where Apply put it.
 func lastIndexes[T any](list, added []T) []int {

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 )
@@ -42,10 +43,18 @@ func someEdits(minors ...int64) Edits {
 	return e
 }
 
+// Save takes another way for a file that an engine has just written.
 func TestApplyKeepsUnknownJSON(t *testing.T) {
+	for _, age := range []time.Duration{0, time.Hour} {
+		t.Run(age.String(), func(t *testing.T) { testApplyAndSave(t, time.Now().Add(-age)) })
+	}
+}
+
+func testApplyAndSave(t *testing.T, written time.Time) {
 	dir := writeBundle(t, t.TempDir(), `{"future": 18446744073709551615, "process": {"env": ["A=<é>"], "z": 1.50},
 "mounts": [{"destination": "/dev/shm", "options": ["size=64m"], "new": {}}],
 "hooks": {"prestart": [{"path": "/bin/nvidia-container-runtime-hook"}, {"path": "/other", "x": 1}]}, "linux": null}`)
+	must(t, os.Chtimes(dir+"/config.json", written, written))
 	b, err := ReadBundle(dir)
 	must(t, err)
 	must(t, b.Apply(someEdits(2)))
@@ -54,7 +63,7 @@ func TestApplyKeepsUnknownJSON(t *testing.T) {
 	must(t, err)
 	want := `{"future": 18446744073709551615, "process": {"env": ["A=<é>","USER=1"], "z": 1.50},
 "mounts": [{"destination": "/dev/shm", "options": ["size=1g"], "new": {}}],
-"hooks": {"prestart": [{"path": "/other", "x": 1}],"createRuntime":[{"path":"/gpuhook-prestart","args":["gpuhook-prestart","createRuntime"],"env":["LC_ALL=C"]}]}, ` +
+"hooks": {"prestart": [{"path": "/other", "x": 1}],"createRuntime":[{"path":"/gpuhook-prestart","args":["gpuhook-prestart","createRuntime"],"env":["LC_ALL=C","GOMAXPROCS=1"]}]}, ` +
 		`"linux": {"devices":[{"path":"/dev/nvidia2","type":"c","major":195,"minor":2}],"resources":{"devices":[{"allow":true,"type":"c","major":195,"minor":2,"access":"rwm"}]}}}`
 	if string(got) != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)

@@ -28,8 +28,9 @@ func Hook(program string, stage Stage, grant []string) specs.Hook {
 	if len(grant) > 0 {
 		args = append(args, grantFlag+"="+strings.Join(grant, ","))
 	}
-	// An empty env means "inherit", at CreateContainer from the image.
-	return specs.Hook{Path: program, Args: args, Env: []string{"LC_ALL=C"}}
+	// An empty env means "inherit", at CreateContainer from the image. The hook
+	// does one thing at a time, and Go starts sooner with one processor to set up.
+	return specs.Hook{Path: program, Args: args, Env: []string{"LC_ALL=C", "GOMAXPROCS=1"}}
 }
 
 func (b *Bundle) hooksAt(stage Stage) []specs.Hook {

@@ -1,5 +1,7 @@
 // Command gpuhook-prestart is the OCI hook that gives a container its NVIDIA
 // GPUs, driver libraries, NVTX headers and cache folders.
+//
+//go:debug updatemaxprocs=0
 package main
 
 import (

@@ -2,6 +2,8 @@
 // GPUs is created, it adds their devices and gpuhook's hook to the bundle. In
 // every case it then becomes the runtime, with the same arguments, so that
 // descriptors, signals and the exit status need no forwarding.
+//
+//go:debug updatemaxprocs=0
 package main
 
 import (
