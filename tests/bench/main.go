@@ -24,6 +24,8 @@ type options struct {
 	runtime   simhost.Runtime
 	cgroups   []simhost.Cgroups
 	workloads []*workload
+	// cache adds the case of the shared cache.
+	cache bool
 }
 
 func main() {
@@ -47,7 +49,7 @@ func parseFlags() (o options, err error) {
 	flag.IntVar(&o.rounds, "rounds", 40, "how often each start is timed")
 	runtime := flag.String("runtime", string(simhost.Runc), "runc, runc-1.4 or crun")
 	cgroups := flag.String("cgroups", "v1,v2", "the cgroup versions")
-	only := flag.String("only", "", "a `pattern` for the rows to measure")
+	only := flag.String("only", "", "a `pattern` for the rows to measure, such as 'GPUs|shared cache'")
 	flag.Parse()
 	o.runtime = simhost.Runtime(*runtime)
 	for _, c := range []simhost.Cgroups{simhost.V1, simhost.V2} {
@@ -60,7 +62,8 @@ func parseFlags() (o options, err error) {
 		return o, fmt.Errorf("-only: %w", err)
 	}
 	o.workloads = slices.DeleteFunc(slices.Clone(timed), func(w *workload) bool { return !pattern.MatchString(w.name) })
-	if o.rounds < 1 || len(o.cgroups) == 0 || len(o.workloads) == 0 || flag.NArg() > 0 {
+	o.cache = pattern.MatchString("shared cache")
+	if o.rounds < 1 || len(o.cgroups) == 0 || len(o.workloads) == 0 && !o.cache || flag.NArg() > 0 {
 		return o, errors.New("these flags leave nothing to measure; see -help")
 	}
 	return o, nil
@@ -72,6 +75,16 @@ func bench(out io.Writer, o options) (missed int, err error) {
 	if o.peer == "" {
 		fmt.Fprintln(out, "The targets that compare with the toolkit need PEER=folder.")
 	}
+	if len(o.workloads) > 0 {
+		missed, err = benchStarts(out, o)
+	}
+	if err == nil && o.cache {
+		err = benchCache(out, o)
+	}
+	return missed, err
+}
+
+func benchStarts(out io.Writer, o options) (missed int, err error) {
 	for i, cgroups := range o.cgroups {
 		load, _ := os.ReadFile("/proc/loadavg")
 		res, err := measure(o, cgroups)
