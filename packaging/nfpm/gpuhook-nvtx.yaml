@@ -10,3 +10,4 @@ contents:
   - {src: licenses/copyright-nvtx, dst: /usr/share/doc/gpuhook-nvtx/copyright, packager: deb}
   - {src: changelog.Debian.gz, dst: /usr/share/doc/gpuhook-nvtx/changelog.Debian.gz, packager: deb}
   - {src: include/nvtx3/LICENSE.txt, dst: /usr/share/licenses/gpuhook-nvtx/LICENSE.txt, type: license, packager: rpm}
+  - {dst: /usr/share/licenses/gpuhook-nvtx, type: dir, packager: rpm}

@@ -35,3 +35,4 @@ contents:
   - {src: changelog.Debian.gz, dst: /usr/share/doc/gpuhook/changelog.Debian.gz, packager: deb}
   - {src: lint/lintian-overrides, dst: /usr/share/lintian/overrides/gpuhook, packager: deb}
   - {src: files/LICENSE, dst: /usr/share/licenses/gpuhook/LICENSE, type: license, packager: rpm}
+  - {dst: /usr/share/licenses/gpuhook, type: dir, packager: rpm}

@@ -126,7 +126,7 @@ func (h host) fails(script, reason string) {
 const engineFiles = `find /etc/docker /etc/containerd /etc/containers /etc/crio /etc/cdi /run/cdi -type f 2>/dev/null | sort | xargs -r sha256sum`
 
 // leftovers lists what looks like ours, but for the settings.
-const leftovers = `find /usr/bin /usr/local /usr/lib/systemd /usr/share/man/man[15] /usr/share/containers /usr/share/*sh* /usr/share/gpuhook \
+const leftovers = `find /usr/bin /usr/local /usr/lib/systemd /usr/share/man/man[15] /usr/share/containers /usr/share/*sh* /usr/share/gpuhook /usr/share/licenses \
 	/etc/systemd \( -name '*gpuhook*' -o -lname '*gpuhook*' \) 2>/dev/null || true`
 
 const daemonJSON = "{\n\t\"data-root\": \"/var/lib/docker\"\n}\n"

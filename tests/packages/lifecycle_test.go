@@ -75,6 +75,9 @@ func TestRemovalOfEntriesWrittenByHand(t *testing.T) {
 	})
 }
 
+// aptInstall knows no archive, only the files that it is given.
+const aptInstall = "rm -rf /etc/apt/sources.list* /etc/apt/apt.conf.d /var/lib/apt/lists/*; apt-get install --yes "
+
 // What the toolkit's nvidia-ctk leaves.
 const toolkitDaemonJSON = `{"default-runtime": "nvidia", "runtimes": {"nvidia": {"args": [], "path": "nvidia-container-runtime"}}}`
 
@@ -102,8 +105,7 @@ func TestMoveFromToolkitUnderDocker(t *testing.T) {
 	h.Sh(deb.setUp)
 	h.Sh(deb.install + h.fetch(standInToolkit(t), "*.deb"))
 	h.WriteFile("/etc/docker/daemon.json", toolkitDaemonJSON, 0o644)
-	h.Sh(deb.install + h.fetch(dist(t), deb.main))
-	h.Sh(deb.install + "--auto-deconfigure " + h.fetch(dist(t), deb.compat))
+	h.Sh(aptInstall + h.fetch(dist(t), deb.main, deb.compat))
 	h.expect("cat /etc/docker/daemon.json", toolkitDaemonJSON)
 
 	docker := func(want string, flags ...string) {
@@ -121,6 +123,15 @@ func TestMoveFromToolkitUnderDocker(t *testing.T) {
 	docker("/dev/nvidia2\n", variable)
 	h.Sh(deb.remove + "gpuhook")
 	docker("none\n", variable)
+}
+
+func TestSwapBackUnderAPT(t *testing.T) {
+	t.Parallel()
+	h := newHostWith(t, deb, deb.main, deb.compat)
+	h.WriteFile("/etc/docker/daemon.json", toolkitDaemonJSON, 0o644)
+	h.Sh(aptInstall + h.fetch(standInToolkit(t), "*.deb"))
+	h.expect("nvidia-container-runtime; cat /etc/docker/daemon.json",
+		"toolkit\n"+strings.Replace(toolkitDaemonJSON, "nvidia-container-runtime", "/usr/bin/gpuhook-runtime", 1))
 }
 
 func TestSwapWithToolkitUnderRPM(t *testing.T) {
