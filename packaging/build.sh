@@ -18,6 +18,7 @@ trap 'rm -rf "$work"' EXIT
 packages=(gpuhook-nvidia-compat)
 if [ -n "${NVTX_DIR:-}" ]; then
 	"$build/files/nvtx.sh" "$NVTX_DIR" "$work/include"
+	find "$work/include" -exec touch -d "@$SOURCE_DATE_EPOCH" {} +
 	packages+=(gpuhook-nvtx)
 else
 	echo 'NVTX_DIR is not set, so gpuhook-nvtx is left out.' >&2
