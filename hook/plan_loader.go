@@ -103,7 +103,9 @@ func (p *planner) planLoaderCache(libraries []library) error {
 		}
 		entries = append(entries, entry)
 	}
-	merged, err := ldcache.Merge(old, entries, func(file []byte) bool { return p.inOurFolders(string(file)) })
+	// Our folders' names are shorter than 32 bytes, and Go converts that many
+	// without allocating. An image can have thousands of entries.
+	merged, err := ldcache.Merge(old, entries, func(file []byte) bool { return p.inOurFolders(string(file[:min(len(file), 32)])) })
 	if err != nil {
 		return fmt.Errorf("read %s: %w", loaderCache, err)
 	}
