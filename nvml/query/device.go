@@ -136,7 +136,8 @@ func (s *session) partitions(d gonvml.Device, g *nvml.GPU) gonvml.Return {
 		switch device, ret := s.partition(d, slot); ret {
 		case gonvml.SUCCESS:
 			g.MIG = append(g.MIG, device)
-		case gonvml.ERROR_NOT_FOUND, gonvml.ERROR_NO_PERMISSION: // Empty, or not ours. Later slots may be in use.
+		case gonvml.ERROR_NOT_FOUND, gonvml.ERROR_INVALID_ARGUMENT, gonvml.ERROR_NO_PERMISSION:
+			// Empty, which drivers say in two ways, or not ours. Later slots may be in use.
 		default:
 			return ret
 		}

@@ -63,7 +63,8 @@ int nvmlDeviceGetMigDeviceHandleByIndex(struct device *d, unsigned i, struct dev
 	if (d->parent || i >= MAX_MIG)
 		return INVALID;
 	*out = &d->slots[i];
-	return (*out)->parent ? OK : NOT_FOUND;
+	// Callers must take either answer for an empty slot.
+	return (*out)->parent ? OK : i == MAX_MIG - 1 ? INVALID : NOT_FOUND;
 }
 
 // find looks for a MIG device; a negative ci stands for any.
