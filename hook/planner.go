@@ -264,11 +264,15 @@ func (p *planner) checkRequirements() error {
 
 // adoptGroups gives a node that only a group may use to the process's own
 // group. Adding the process to the host's group would also let it into that
-// group's files in a volume.
+// group's files in a volume. A node that the process can use already keeps its
+// group, which may be that of a user whom the process later becomes.
 func (p *planner) adoptGroups() {
+	user := p.bundle.Config.Process.User
 	for i := range p.Nodes {
-		if n := &p.Nodes[i]; p.host.Settings.Devices.ProcessGroup && n.Mode&0o060 != 0 && n.Mode&0o006 != 0o006 {
-			n.GID = p.bundle.Config.Process.User.GID
+		n := &p.Nodes[i]
+		usable := n.Mode&0o006 == 0o006 || n.UID == user.UID || slices.Contains(user.AdditionalGids, n.GID)
+		if p.host.Settings.Devices.ProcessGroup && n.Mode&0o060 != 0 && !usable {
+			n.GID = user.GID
 		}
 	}
 }

@@ -172,3 +172,24 @@ func TestNodesOfTheVideoGroup(t *testing.T) {
 		h.expect("in the group", h.bundleWith(rootless, "compute").Sh(via, listNodes), computeNodes)
 	})
 }
+
+func TestGroupOnlyNodeServesTheProcess(t *testing.T) {
+	t.Parallel()
+	h := debianHost(t, withEveryNode)
+	h.Sh("chown 0:109 /dev/dri/render*; chmod 660 /dev/dri/render*")
+	for _, c := range []struct {
+		user specs.User
+		want string
+	}{
+		{specs.User{UID: 1000, GID: 1000}, "1000"},
+		{specs.User{UID: 1000, GID: 1000, AdditionalGids: []uint32{109}}, "109"},
+		// Root may go on to become a user of the host's group.
+		{specs.User{}, "109"},
+	} {
+		for _, via := range doors {
+			b := h.bundle("graphics")
+			b.Spec.Process.User = c.user
+			h.expect(fmt.Sprint(via, c.user), b.Sh(via, "cd /dev/dri; test -w render*; stat -c %g render*"), c.want)
+		}
+	}
+}
