@@ -45,7 +45,7 @@ func (a *applier) serveLoader(f Foreign) error {
 	var dirs []string
 	if f.ForwardCompat {
 		if compat = a.fittingCompat(libraries); len(compat) > 0 {
-			dirs = []string{compatDir}
+			dirs = []string{path.Dir(compat[0].compat)}
 		}
 	}
 	// Listing the system's folder first would change what other names resolve to.

@@ -27,18 +27,24 @@ func (p *planner) placeCompat() []library {
 	if !slices.ContainsFunc(p.driverFiles, func(f driver.File) bool { return f.Soname == "libcuda.so.1" && !f.Is32 }) {
 		return nil
 	}
-	names, _ := p.root.List(compatDir, maxCompatFiles)
+	dir := compatDir
+	names, _ := p.root.List(dir, maxCompatFiles)
+	// NGC's images keep them a level down, for a start script that a container's own command skips.
+	if slices.Contains(names, "lib.real") && !slices.Contains(names, "libcuda.so.1") {
+		dir += "/lib.real"
+		names, _ = p.root.List(dir, maxCompatFiles)
+	}
 	var versions []string
 	for _, name := range names {
-		if version, ok := strings.CutPrefix(name, "libcuda.so."); ok && strings.Contains(version, ".") && p.root.Readlink(compatDir+"/"+name) == "" {
+		if version, ok := strings.CutPrefix(name, "libcuda.so."); ok && strings.Contains(version, ".") && p.root.Readlink(dir+"/"+name) == "" {
 			versions = append(versions, version)
 		}
 	}
 	if len(versions) == 0 {
 		return nil
 	}
-	if err := p.checkCompat(versions); err != nil {
-		p.skip("compat", "the host's libcuda is used, not the one in %s: %v", compatDir, err)
+	if err := p.checkCompat(dir, versions); err != nil {
+		p.skip("compat", "the host's libcuda is used, not the one in %s: %v", dir, err)
 		return nil
 	}
 
@@ -48,7 +54,7 @@ func (p *planner) placeCompat() []library {
 		if slices.ContainsFunc(libraries, func(l library) bool { return l.name == name }) {
 			return
 		}
-		l := library{name: name, compat: compatDir + "/" + file}
+		l := library{name: name, compat: dir + "/" + file}
 		libraries = append(libraries, l)
 		p.Links = append(p.Links, Link{Path: p.pathOf(l), Target: l.compat, Reason: "the image's compat copy is newer and supports this driver and GPU"})
 	}
@@ -59,7 +65,7 @@ func (p *planner) placeCompat() []library {
 		}
 	}
 	for _, name := range names {
-		if strings.HasPrefix(name, "lib") && strings.Contains(name, ".so") && p.stat(compatDir+"/"+name).IsRegular() {
+		if strings.HasPrefix(name, "lib") && strings.Contains(name, ".so") && p.stat(dir+"/"+name).IsRegular() {
 			add(name, name)
 		}
 	}
@@ -67,7 +73,7 @@ func (p *planner) placeCompat() []library {
 }
 
 // checkCompat says why the compat libcuda must not be used, if it must not.
-func (p *planner) checkCompat(versions []string) error {
+func (p *planner) checkCompat(dir string, versions []string) error {
 	version, host := versions[0], p.DriverVersion
 	switch {
 	case !p.host.Settings.Driver.ForwardCompat:
@@ -79,7 +85,7 @@ func (p *planner) checkCompat(versions []string) error {
 	case spec.CompareVersions(version, host) <= 0:
 		return fmt.Errorf("%.40q is not newer than %s", version, host)
 	}
-	file := compatDir + "/libcuda.so." + version
+	file := dir + "/libcuda.so." + version
 	if _, machine := p.readELF(file); machine != p.driver.Machine {
 		return errors.New("it is not a library for this architecture")
 	}

@@ -15,10 +15,13 @@ func TestForwardCompatibility(t *testing.T) {
 	libcuda := "." + compat + "/libcuda.so.575.57.08"
 	for name, c := range map[string]struct {
 		devices, settings, script string
-		wins                      bool
+		// below is the folder in compat that holds the libraries.
+		below string
+		wins  bool
 	}{
 		"newer and supported":      {devices: "0", wins: true},
 		"without its soname links": {devices: "0", script: "find ." + compat + " -type l -delete", wins: true},
+		"as NGC images keep them":  {devices: "0", script: "(cd ." + compat + "; mkdir real; mv lib* real; mv real lib.real)", below: "/lib.real", wins: true},
 		"a GeForce card":           {devices: "1"},
 		"one GeForce among them":   {devices: "0,1"},
 		"switched off":             {devices: "0", settings: "driver.forward-compat = false"},
@@ -39,13 +42,13 @@ func TestForwardCompatibility(t *testing.T) {
 				"echo " + compat + " >etc/ld.so.conf.d/000_cuda.conf; ldconfig -X -r .")
 			want := hostLibrary(t, ourLibs, "libcuda") + "\n" + hostLibrary(t, ourLibs, "libnvidia-ptxjitcompiler")
 			if c.wins {
-				want = compat + "/libcuda.so.575.57.08\n" + compat + "/libnvidia-ptxjitcompiler.so.575.57.08"
+				want = compat + c.below + "/libcuda.so.575.57.08\n" + compat + c.below + "/libnvidia-ptxjitcompiler.so.575.57.08"
 			}
 			both := loaded("libcuda.so.1") + loaded("libnvidia-ptxjitcompiler.so.1")
 			for _, via := range twoDoors {
 				equal(t, "with the image's LD_LIBRARY_PATH", b.Sh(via, both), want)
 				equal(t, "by the cache", b.Sh(via, "unset LD_LIBRARY_PATH; "+both), want)
-				equal(t, "after ldconfig", b.Sh(via, "unset LD_LIBRARY_PATH; ldconfig -X; "+both), want)
+				equal(t, "after ldconfig", b.Sh(via, "unset LD_LIBRARY_PATH; ldconfig 2>&1; "+both), want)
 				equal(t, "NVML, and mounts from the image", b.Sh(via, loaded("libnvidia-ml.so.1")+"grep compat /proc/self/mountinfo | cut -d' ' -f4,5 | grep compat || true"),
 					hostLibrary(t, ourLibs, "libnvidia-ml"))
 			}
