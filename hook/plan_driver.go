@@ -2,6 +2,7 @@ package hook
 
 import (
 	"errors"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -136,6 +137,9 @@ func (p *planner) placeData(f driver.File) {
 		p.addFile(f, f.Path)
 		return
 	}
+	if path.Ext(f.Path) == ".icd" && p.writeICD(f) {
+		return
+	}
 	ours := p.DriverDir + "/files"
 	p.addFile(f, ours+f.Path)
 	// Linking above a folder named after the driver's version keeps that name out of the image.
@@ -151,4 +155,21 @@ func (p *planner) placeData(f driver.File) {
 	} else if err != nil {
 		p.warn("link", "%v; use %s", err, ours+f.Path)
 	}
+}
+
+// writeICD plans OpenCL's vendor file as a file of the image's, and reports
+// whether it can be one. Builds and start scripts write that file themselves,
+// which a link into our read-only folder would fail. It names no version.
+func (p *planner) writeICD(f driver.File) bool {
+	if p.readOnlyRoot() || p.exists(f.Path) || !p.makeRoom(path.Dir(f.Path)) {
+		return false
+	}
+	if f.Content == nil {
+		var err error
+		if f.Content, err = os.ReadFile(f.Source); err != nil {
+			return false
+		}
+	}
+	p.Loader = append(p.Loader, LoaderFile{Path: f.Path, Content: f.Content})
+	return true
 }

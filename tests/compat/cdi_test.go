@@ -70,7 +70,7 @@ func TestOurSpecLeavesNoResidueAndOutlivesAnUpgrade(t *testing.T) {
 	old := h.machine.DriverVersion
 	b := h.inject(h.bundle(), gpu+"0")
 	h.equal("before", b.Sh(runc, loaded("libcuda.so.1")), "/usr/local/nvidia/lib64/libcuda.so."+old)
-	h.equal("files in the layer", h.Sh("cd "+b.Layer+"; find . -type f | sort"), "./etc/ld.so.cache\n./etc/ld.so.conf.d/0-gpuhook.conf")
+	h.equal("files in the layer", h.Sh("cd "+b.Layer+"; find . -type f | sort"), "./etc/OpenCL/vendors/nvidia.icd\n./etc/ld.so.cache\n./etc/ld.so.conf.d/0-gpuhook.conf")
 	if i := slices.IndexFunc(b.Changes(), func(name string) bool { return strings.Contains(name, old) }); i >= 0 {
 		t.Errorf("the layer keeps %s", b.Changes()[i])
 	}
