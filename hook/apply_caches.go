@@ -3,6 +3,7 @@ package hook
 import (
 	"errors"
 	"fmt"
+	"path"
 	"strconv"
 	"strings"
 
@@ -25,7 +26,7 @@ func (a *applier) createCaches() {
 		var err error
 		switch c.Action {
 		case CacheCreate:
-			err = a.root.MkdirForUser(c.Path)
+			err = a.createCache(c.Path)
 		case CacheTmpfs:
 			if tmpfs == nil {
 				if tmpfs, err = a.root.MountTmpfs(a.ReportDir+"/cache", a.host.Settings.Cache.TmpfsSize.Bytes); err != nil {
@@ -44,6 +45,27 @@ func (a *applier) createCaches() {
 			a.extra("cache-unwritable", fmt.Errorf("no cache folder (%s): %w", c.Reason, err))
 		}
 	}
+}
+
+// createCache makes a folder for the process's user. Many entry points start as
+// root and then become another user, whom a folder of root's would lock out of
+// its own home. So for root, a new folder is as open as the one above it.
+func (a *applier) createCache(dir string) error {
+	if !switchesUser(a.bundle.Config.Process) || a.ids.mapped() {
+		return a.root.MkdirForUser(dir)
+	}
+	above := a.stat(dir)
+	if above.UID != 0 && a.root.MkdirAs(dir, above.UID, above.GID) == nil {
+		return nil
+	}
+	err := a.root.MkdirForUser(dir)
+	// In a volume, the others who could then write may be other containers.
+	if above.Place == rootfs.Image && above.Mode&0o002 != 0 {
+		for ; err == nil && len(dir) > len(above.Path); dir = path.Dir(dir) {
+			err = a.root.Chmod(dir, 0o777)
+		}
+	}
+	return err
 }
 
 // joinSharedCache reports whether there is a cache to mount from.

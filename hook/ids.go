@@ -114,3 +114,10 @@ func overridesModes(process *specs.Process) bool {
 	return process.User.UID == 0 && caps != nil &&
 		slices.Contains(caps.Effective, "CAP_DAC_OVERRIDE") && slices.Contains(caps.Bounding, "CAP_DAC_OVERRIDE")
 }
+
+// switchesUser reports whether the process is a root that can become any user.
+func switchesUser(process *specs.Process) bool {
+	return overridesModes(process) && !slices.ContainsFunc([]string{"CAP_SETUID", "CAP_SETGID"}, func(name string) bool {
+		return !slices.Contains(process.Capabilities.Effective, name) || !slices.Contains(process.Capabilities.Bounding, name)
+	})
+}

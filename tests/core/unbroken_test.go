@@ -24,3 +24,29 @@ func TestImageCanRegisterOpenCLItself(t *testing.T) {
 		})
 	}
 }
+
+// Many entry points start as root and then become the application's user.
+func TestCachesServeTheUserThatRootBecomes(t *testing.T) {
+	t.Parallel()
+	h := simtest.New(t, simhost.Options{})
+	const image = "install -d -o 1000 -g 1000 home/app ../v; install -d -m 1777 var/tmp"
+	options := env(gpu0, "HOME=/home/app", "HF_HOME=/v/hf", "NUMBA_CACHE_DIR=/var/tmp/numba")
+	eachImage(t, h, "root that may switch", options, image, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
+		bind(b, b.Dir+"/v", "/v")
+		giveCapabilities(b, "CAP_DAC_OVERRIDE", "CAP_SETUID", "CAP_SETGID")
+		b.Sh(via, "touch ~/.cache/torch/kernels/k /v/hf/k")
+		b.Spec.Process.User.UID, b.Spec.Process.User.GID = 1000, 1000
+		b.Spec.Process.Env = append(b.Spec.Process.Env, "GPUHOOK_CACHE=off")
+		b.Sh(via, "mkdir ~/.cache/pip /v/hf/hub /var/tmp/numba/x")
+	})
+	eachImage(t, h, "root that may not", options, image, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
+		bind(b, b.Dir+"/v", "/v")
+		giveCapabilities(b, "CAP_DAC_OVERRIDE")
+		equal(t, "owners", b.Sh(via, "stat -c %u:%a ~/.cache /v/hf /var/tmp/numba"), "0:755\n0:755\n0:755")
+	})
+}
+
+func giveCapabilities(b *simtest.Bundle, names ...string) {
+	caps := b.Spec.Process.Capabilities
+	caps.Bounding, caps.Permitted, caps.Effective = names, names, names
+}
