@@ -61,7 +61,9 @@ func (h *Host) Inspect(pid int, b *spec.Bundle) (*Diagnosis, error) {
 	return &e.out, nil
 }
 
-func (e *examiner) fault(code, format string, args ...any) { notef(&e.out.Faults, code, format, args...) }
+func (e *examiner) fault(code, format string, args ...any) {
+	notef(&e.out.Faults, code, format, args...)
+}
 
 func (e *examiner) warnRestart(why error) {
 	e.warn("restart-refused", "it would be refused if it started now: %v", why)

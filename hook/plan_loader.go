@@ -22,8 +22,11 @@ const (
 )
 
 // mainLibraries are also linked in the system folder, where the linker and
-// programs that do their own search look.
-var mainLibraries = [...]string{"libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1", "libnvidia-ml.so"}
+// programs that do their own search look, and which scripts spell out.
+var mainLibraries = [...]string{
+	"libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1", "libnvidia-ml.so",
+	"libnvcuvid.so.1", "libnvidia-encode.so.1", "libGLX_nvidia.so.0", "libEGL_nvidia.so.0",
+}
 
 // planLoader makes the loader find the libraries, with no help from variables.
 func (p *planner) planLoader(libraries []library) error {

@@ -50,3 +50,19 @@ func giveCapabilities(b *simtest.Bundle, names ...string) {
 	caps := b.Spec.Process.Capabilities
 	caps.Bounding, caps.Permitted, caps.Effective = names, names, names
 }
+
+func TestScriptsFindLibrariesByTheirDebianPath(t *testing.T) {
+	t.Parallel()
+	h := simtest.New(t, simhost.Options{})
+	eachImage(t, h, "video and graphics", env(gpu0, "NVIDIA_DRIVER_CAPABILITIES=video,graphics"), "", func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
+		b.Sh(via, "cd /"+systemDir+"; stat -L libnvcuvid.so.1 libnvidia-encode.so.1 libGLX_nvidia.so.0 libEGL_nvidia.so.0; ln -s libnvcuvid.so.1 libnvcuvid.so")
+	})
+}
+
+func TestLdconfigInTheContainerKeepsTheDriver(t *testing.T) {
+	t.Parallel()
+	h := simtest.New(t, simhost.Options{})
+	eachImage(t, h, "every capability", env(gpu0, "NVIDIA_DRIVER_CAPABILITIES=all"), "", func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
+		equal(t, "complaints, and the pick", b.Sh(via, "ldconfig 2>&1; "+loaded("libnvcuvid.so.1")), hostLibrary(t, ourLibs, "libnvcuvid"))
+	})
+}
