@@ -85,6 +85,8 @@ func (p *planner) identify(file, right string, given bool) (found bool, problem 
 		return true, "the CUDA toolkit's stub, which is only for linking (CUDA error 34)"
 	case !given:
 		return true, ""
+	case p.sameFile(file, strings.TrimSuffix(file, ".1")+"."+p.DriverVersion):
+		return true, "" // The running driver's, which GKE's device plugin mounts too.
 	case strings.Contains(file+target, "/compat"):
 		return true, "a compat copy that does not fit this driver or GPU (CUDA error 803 or 804)"
 	default:

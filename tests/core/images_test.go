@@ -152,6 +152,12 @@ func TestShadowingLibraryIsNamed(t *testing.T) {
 		contains(t, warned(t, b, via, "library-shadowed"), stubs+"/libcuda.so.1", "error 34")
 		equal(t, "the real loader agrees", b.Sh(via, loaded("libcuda.so.1")), stubs+"/libcuda.so")
 	})
+	volume := "mkdir -p ../gke/lib64; cp " + hostLibrary(t, simhost.DriverDir, "libcuda") + " ../gke/lib64; ldconfig -n ../gke/lib64"
+	eachImage(t, h, "the host's driver in a volume", env(cudaImageEnv(gpu0)...), volume, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
+		bind(b, b.Dir+"/gke", "/usr/local/nvidia", "ro")
+		warned(t, b, via)
+		equal(t, "the real loader agrees", b.Sh(via, loaded("libcuda.so.1")), hostLibrary(t, ourLibs, "libcuda"))
+	})
 	eachImage(t, h, "a stub last", env(gpu0, "LD_LIBRARY_PATH=/"+systemDir+":"+stubs), script, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
 		warned(t, b, via)
 		equal(t, "the real loader agrees", b.Sh(via, loaded("libcuda.so.1")), hostLibrary(t, ourLibs, "libcuda"))
