@@ -237,7 +237,7 @@ func (p *parser) requirements() {
 	parts := append(strings.Split(version, "."), "0")
 	level := parts[0] + "." + parts[1]
 	if !validVersion(level) {
-		p.fail("CUDA_VERSION=%s is not a version such as 12.4", brief(version))
+		p.fail("CUDA_VERSION=%s is not a version such as 12.4; NVIDIA_DISABLE_REQUIRE=1 skips the check", brief(version))
 	}
 	p.Requirements = append(p.Requirements, Requirement{Variable: "CUDA_VERSION", Expression: "cuda>=" + level})
 }

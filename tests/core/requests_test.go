@@ -168,6 +168,8 @@ func TestRequirementsAreChecked(t *testing.T) {
 			"NVIDIA_REQUIRE_CUDA=cuda>=12.8":                            {"unsatisfied condition: cuda>=12.8", "CUDA 12.2", "minor version", "NVIDIA_DISABLE_REQUIRE=1"},
 			"NVIDIA_REQUIRE_CUDA=cuda>=13.0":                            {"unsatisfied condition: cuda>=13.0", "major version"},
 			"NVIDIA_REQUIRE_ARCH=arch>=8.0 NVIDIA_VISIBLE_DEVICES=0,1":  {"unsatisfied condition: arch>=8.0", "arch 7.0"},
+			"CUDA_VERSION=cu118":                                        {`"cu118"`, "NVIDIA_DISABLE_REQUIRE=1"},
+			"CUDA_VERSION=cu118 NVIDIA_DISABLE_REQUIRE=1":               nil,
 			"CUDA_VERSION=13.1.0":                                       {"unsatisfied condition: cuda>=13.1"},
 			"NVIDIA_REQUIRE_CUDA=cudo>=12":                              {`"cudo>=12"`, "cuda, driver, arch and brand"},
 			"NVIDIA_REQUIRE_CUDA=cuda>=13 NVIDIA_DISABLE_REQUIRE=false": {"unsatisfied condition"},
