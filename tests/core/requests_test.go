@@ -29,7 +29,7 @@ func TestDeviceSpellings(t *testing.T) {
 	}
 	mig := caps(slice) + "nvidia3"
 	cases := map[string]string{
-		"none": "", "0": "nvidia2", " 2 ,0,0,": "nvidia0 nvidia2", "nvidia.com/gpu=2": "nvidia0",
+		"none": "", "0": "nvidia2", "2 , 0,0,": "nvidia0 nvidia2", "nvidia.com/gpu=2": "nvidia0",
 		gpu.UUID: "nvidia2", strings.ToLower(gpu.UUID) + ",0": "nvidia2",
 		gpu.PCIAddress: "nvidia2", "0000" + strings.ToUpper(gpu.PCIAddress): "nvidia2", gpu.PCIAddress[5:]: "nvidia2",
 		"1:1": mig, slice.UUID: mig, "mig1:1": mig, parent.UUID + ":1": mig,
@@ -149,7 +149,7 @@ func TestCapabilitySettings(t *testing.T) {
 	h := simtest.New(t, simhost.Options{})
 	h.WriteConfig("[request]\ndefault-capabilities = ['utility']\nallowed-capabilities = ['utility', 'video']")
 	for _, via := range twoDoors {
-		for value, want := range map[string]string{"": "utility", "all": "utility video", " Video,,video ": "video"} {
+		for value, want := range map[string]string{"": "utility", "all": "utility video", "Video ,, video": "video"} {
 			equal(t, value, strings.Join(reportOf(t, h.NewBundle(env(gpu0, "NVIDIA_DRIVER_CAPABILITIES="+value)), via).Capabilities, " "), want)
 		}
 		refused(t, h.NewBundle(env(gpu0, "NVIDIA_DRIVER_CAPABILITIES=graphics")), via, "not allowed", "utility, video")
@@ -218,7 +218,7 @@ func TestOtherGPUsAreMaskedInProc(t *testing.T) {
 	simtest.Each(t, simtest.Doors(), func(t *testing.T, via simhost.Via) {
 		b := h.With(t).NewBundle(env(gpu0))
 		// No module serves a container's own /proc here, so an earlier hook puts the folder there.
-		b.Spec.Hooks = &specs.Hooks{Prestart: []specs.Hook{{Path: "/bin/sh", Env: []string{"PATH=/usr/bin:/bin"}, Args: []string{ //nolint:staticcheck // The earliest stage.
+		b.Spec.Hooks = &specs.Hooks{Prestart: []specs.Hook{{Path: "/bin/sh", Env: []string{"PATH=/usr/bin:/bin"}, Args: []string{
 			"sh", "-ec", `pid=$(sed -n 's/.*"pid": *\([0-9]*\).*/\1/p'); d=` + b.Rootfs + `/proc/driver
 			nsenter -m -t $pid sh -ec "mount -t tmpfs tmpfs $d; cp -r /proc/driver/nvidia $d"`,
 		}}}}

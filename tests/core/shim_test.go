@@ -122,7 +122,7 @@ func TestBrokenSettingsBlockOnlyGPURequests(t *testing.T) {
 	h := simtest.New(t, simhost.Options{})
 	running := h.NewBundle(env(gpu0))
 	running.Start(viaShim, "sleep", "600")
-	h.WriteConfig("[request]\nenviroment = \"never\"\n")
+	h.WriteConfig("[request]\nenvironments = \"never\"\n")
 	for _, via := range twoDoors {
 		refused(t, h.NewBundle(env(gpu0, "GPUHOOK_OPTIONAL=1")), via, "/etc/gpuhook/config.toml", "line 2", "request.environment")
 		contains(t, warned(t, h.NewBundle(env("GPUHOOK_NVTX=on")), via, "settings"), "line 2")
