@@ -84,6 +84,7 @@ func (h *Host) Diagnose(b *spec.Bundle, shim bool) (*Diagnosis, error) {
 func (e *examiner) examine() {
 	e.inspectPrograms()
 	e.completePicks()
+	e.nameCapabilities()
 	if value, seen, count := e.cudaSees(); seen > 0 && seen < count {
 		e.hint("cuda-visible-devices", "CUDA_VISIBLE_DEVICES=%.100q lets CUDA see only %d of the %d granted devices, which are numbered from 0 inside the container",
 			value, seen, count)
@@ -94,6 +95,21 @@ func (e *examiner) examine() {
 	}
 	if e.Request.NVTX {
 		e.checkLegacyNVTX()
+	}
+}
+
+// nameCapabilities adds to the reason for each driver file the capabilities that bring it.
+func (e *examiner) nameCapabilities() {
+	for i := range e.Files {
+		f := &e.Files[i]
+		at := slices.IndexFunc(e.driverFiles, func(d driver.File) bool { return d.Source == f.Source && d.Reason == f.Reason })
+		if at < 0 {
+			continue
+		}
+		names := slices.DeleteFunc(slices.Clone(e.driverFiles[at].Capabilities), func(name string) bool { return !slices.Contains(e.Request.Capabilities, name) })
+		if len(names) > 0 {
+			f.Reason = "for " + strings.Join(names, ", ") + ": " + f.Reason
+		}
 	}
 }
 

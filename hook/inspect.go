@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -203,7 +204,7 @@ func (e *examiner) checkNodes(pid int) {
 		e.hint("unseen", "its device cgroup could not be checked, which needs root: %v", unseen)
 	}
 	if len(denied) > 0 {
-		e.fault("cgroup-denied", "its device cgroup denies %v (\"Failed to initialize NVML: Unknown Error\"), as after `systemctl daemon-reload` "+
-			"or an update of its limits; restart the container, with the runtime gpuhook or a CDI device so that the rules are in its spec", denied)
+		e.fault("cgroup-denied", "its device cgroup denies %s (\"Failed to initialize NVML: Unknown Error\"), as after `systemctl daemon-reload` "+
+			"or an update of its limits; restart the container, with the runtime gpuhook or a CDI device so that the rules are in its spec", strings.Join(denied, ", "))
 	}
 }

@@ -37,6 +37,8 @@ registers it with container engines and shows what containers will get.`,
 	root.AddCommand(
 		// One command a line.
 		listCommand(),
+		explainCommand(),
+		doctorCommand(),
 		configureCommand(),
 		unconfigureCommand(),
 		cacheCommand(),

@@ -1,0 +1,176 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/page"
+	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/nvml"
+)
+
+func (v *visit) checkDriver(context.Context) {
+	found, err := v.host.Installation()
+	if err != nil {
+		otherwise := installDriver()
+		if found.Mismatch {
+			otherwise = "sudo reboot"
+		}
+		message, fix := splitAdvice(err, otherwise)
+		v.fail("driver", fix, "%s", message)
+		v.unseen("gpu", "the GPUs and their nodes, for want of a driver")
+		return
+	}
+	if found.Version == "" {
+		v.ok("driver", "a %s driver, under %s", found.Platform, found.Root)
+	} else {
+		v.ok("driver", "the kernel module and the libraries under %s are both %s", found.Root, found.Version)
+	}
+	for _, part := range found.Missing {
+		v.warn("driver", installDriver(), "containers will lack %s", part)
+	}
+	// Even without NVML, the control nodes can be checked.
+	gpus := v.checkNVML(found)
+	v.checkNodes(gpus)
+}
+
+// checkNVML returns the GPUs that work.
+func (v *visit) checkNVML(found hook.Installation) (working []nvml.GPU) {
+	inventory, err := v.host.Inventory()
+	switch {
+	case errors.Is(err, nvml.ErrPermission) && os.Geteuid() != 0:
+		v.unseen("gpu", "the GPUs, which root can see: %v", err)
+		return nil
+	case errors.Is(err, nvml.ErrDeadline):
+		v.fail("nvml", "sudo nvidia-smi --persistence-mode=1", "%v; doctor's own limit is --timeout", err)
+	case errors.Is(err, nvml.ErrMismatch):
+		v.fail("nvml", "sudo reboot", "%v", err)
+	case err != nil:
+		v.fail("nvml", kernelLog, "%v", err)
+	case found.Version != "" && inventory.DriverVersion != "" && inventory.DriverVersion != found.Version:
+		v.fail("nvml", "sudo reboot", "NVML reports driver %s, but the kernel module is %s", inventory.DriverVersion, found.Version)
+	case inventory.DriverVersion != "":
+		v.ok("nvml", "NVML reports driver %s and CUDA %s", inventory.DriverVersion, cmp.Or(inventory.CUDAVersion, "of an unknown version"))
+	}
+	if err != nil {
+		v.unseen("gpu", "the GPUs, for want of NVML")
+		return nil
+	}
+	if len(inventory.GPUs) == 0 {
+		v.fail("gpu", "lspci -d 10de:; "+kernelLog, "the driver is loaded but finds no GPU")
+	}
+	var idle []string
+	for _, gpu := range inventory.GPUs {
+		if v.checkGPU(gpu) {
+			gpu.MIG = nil
+			working = append(working, gpu)
+			if !gpu.Persistence {
+				idle = append(idle, fmt.Sprint(gpu.Index))
+			}
+		}
+	}
+	switch {
+	case found.Platform != "linux" || len(working) == 0: // WSL and Jetson have no such mode.
+	case len(idle) > 0:
+		v.warn("persistence", "sudo systemctl enable --now nvidia-persistenced || sudo nvidia-smi --persistence-mode=1",
+			"persistence mode is off on GPU %s, so the first use after a pause waits seconds for the driver", strings.Join(idle, ", "))
+	default:
+		v.ok("persistence", "persistence mode is on")
+	}
+	return working
+}
+
+// forbidden tells a GPU that this user may not open from one that has failed.
+func forbidden(gpu nvml.GPU) bool {
+	return os.Geteuid() != 0 && strings.Contains(gpu.Error, "no permission")
+}
+
+func (v *visit) seesEveryGPU() bool {
+	inventory, err := v.host.Inventory()
+	return !errors.Is(err, nvml.ErrPermission) && (err != nil || !slices.ContainsFunc(inventory.GPUs, forbidden))
+}
+
+func (v *visit) checkGPU(gpu nvml.GPU) (works bool) {
+	name := strings.TrimSpace(fmt.Sprintf("GPU %d %s", gpu.Index, cmp.Or(gpu.UUID, gpu.PCIAddress)))
+	switch {
+	case forbidden(gpu):
+		v.unseen("gpu", "%s, which root can see: %s", name, gpu.Error)
+	case strings.Contains(gpu.Error, "--gpu-reset"):
+		v.fail("gpu", fmt.Sprint("sudo nvidia-smi --gpu-reset --id=", cmp.Or(gpu.PCIAddress, fmt.Sprint(gpu.Index))), "%s has failed: %s", name, gpu.Error)
+	case gpu.Error != "":
+		v.fail("gpu", kernelLog, "%s has failed: %s", name, gpu.Error)
+	case gpu.MIGEnabled && len(gpu.MIG) == 0:
+		v.warn("gpu", fmt.Sprintf("sudo nvidia-smi --id=%d --multi-instance-gpu=0", gpu.Index),
+			"%s is in MIG mode and has no instance, so CUDA cannot use it; create some, or leave that mode", name)
+	case gpu.MIGEnabled:
+		v.ok("gpu", "%s, %s, with %s", name, gpu.Name, page.Count(len(gpu.MIG), "MIG device"))
+	default:
+		v.ok("gpu", "%s, %s", name, gpu.Name)
+	}
+	return gpu.Error == ""
+}
+
+func (v *visit) checkNodes(gpus []nvml.GPU) {
+	nodes, err := v.host.Nodes(gpus)
+	if err != nil {
+		message, fix := splitAdvice(err, "")
+		switch {
+		case errors.Is(err, fs.ErrPermission):
+			v.warn("nodes", "sudo chmod a+rw /dev/nvidia[0-9c-]*", "rootless containers of this user will be refused: %v", err)
+		case fix == "":
+			v.fail("nodes", "ls -l /dev/nvidia*", "%s", message)
+		case v.host.Settings.Driver.LoadModules:
+			v.warn("nodes", fix, "%s; a start as root mends that, but a rootless one is refused", message)
+		default:
+			v.fail("nodes", fix, "%s; [driver] load-modules is off, so no start mends that", message)
+		}
+		v.unseen("dev-char", "the other nodes and the links in /dev/char, until that node is mended")
+		return
+	}
+	var closed []string
+	var first hook.Node
+	for _, n := range nodes {
+		if n.Mode&0o006 != 0o006 {
+			if closed = append(closed, quote(n.HostPath)); len(closed) == 1 {
+				first = n
+			}
+		}
+	}
+	// A Jetson's nodes always belong to the group video.
+	if len(closed) > 0 && slices.ContainsFunc(gpus, func(gpu nvml.GPU) bool { return gpu.Minor >= 0 }) {
+		v.warn("nodes", "sudo chmod a+rw "+strings.Join(closed, " "), "%s has mode %04o and group %d, so rootless containers and those in a user "+
+			"namespace may get \"Insufficient Permissions\"; NVreg_DeviceFileMode=0666 makes the change last", first.HostPath, first.Mode, first.GID)
+	} else {
+		v.ok("nodes", "%s, with the driver's numbers", page.Count(len(nodes), "device node"))
+	}
+	v.checkDevChar(nodes)
+}
+
+// checkDevChar looks for the links by which systemd knows a unit's devices.
+func (v *visit) checkDevChar(nodes []hook.Node) {
+	if _, err := os.Stat("/run/systemd/system"); err != nil {
+		v.ok("dev-char", "systemd is not running, so no link in /dev/char is needed")
+		return
+	}
+	commands := []string{"sudo mkdir -p /dev/char"}
+	for _, n := range nodes {
+		link := fmt.Sprintf("/dev/char/%d:%d", n.Major, n.Minor)
+		linked, _ := os.Stat(link)
+		node, _ := os.Stat(n.HostPath)
+		if !os.SameFile(linked, node) {
+			commands = append(commands, "sudo ln -sfn "+quote(n.HostPath)+" "+link)
+		}
+	}
+	if len(commands) == 1 {
+		v.ok("dev-char", "each node has its link in /dev/char")
+		return
+	}
+	v.warn("dev-char", strings.Join(commands, " && "), "/dev/char lacks the link to %s, so `systemctl daemon-reload` can take a GPU from a container "+
+		"that was given it with --device (\"NVML: Unknown Error\")", page.Count(len(commands)-1, "node"))
+}
