@@ -37,6 +37,9 @@ const recordVariable = "GPUHOOK_ADDED="
 // Revertible returns the edits with a record of themselves, so that Revert can
 // take them out of a bundle that is started again with another request.
 func (e Edits) Revertible() (Edits, error) {
+	if e.Stage == "" {
+		return e, nil
+	}
 	record, err := json.Marshal(e)
 	if err != nil {
 		return e, fmt.Errorf("record edits: %w", err)
