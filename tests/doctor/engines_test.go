@@ -111,6 +111,10 @@ func TestPodmanAndCRIO(t *testing.T) {
 	asRoot(t, h).has("error:toolkit").mend()
 	asRoot(t, h).has("")
 
+	h.Sh("sed -i s#/usr/local/bin#/gone# /etc/containers/oci/hooks.d/gpuhook.json")
+	asRoot(t, h).has("error:podman").says("/gone/gpuhook-prestart, which does not exist").mend()
+	asRoot(t, h).has("")
+
 	h.Sh("gpuhook unconfigure podman; rm /usr/bin/podman; cp /bin/true /usr/bin/crio")
 	asRoot(t, h).has("warning:crio unseen:crio").mend()
 	asRoot(t, h).has("unseen:crio")

@@ -61,6 +61,12 @@ func TestDriverFaults(t *testing.T) {
 	}
 }
 
+func TestNVIDIAsOwnNVML(t *testing.T) {
+	t.Parallel()
+	// The simulated /proc shows a module, but none answers the real library.
+	asRoot(t, newHost(t, simhost.Options{Driver: simhost.RealNVML})).has("error:nvml unseen:gpu").says("ok driver")
+}
+
 func TestHostWithNothing(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, simhost.Options{Driver: simhost.NoDriver, NoNVTX: true})

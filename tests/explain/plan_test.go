@@ -91,7 +91,7 @@ func TestNothingChanges(t *testing.T) {
 func TestRefusalIsTheStartsOwn(t *testing.T) {
 	t.Parallel()
 	h := simtest.New(t, simhost.Options{})
-	h.WriteFile("/etc/other.toml", "[request]\nenviroment = 1\n", 0o644)
+	h.WriteFile("/etc/other.toml", "[request]\nno-such-key = 1\n", 0o644)
 	for name, c := range map[string]struct {
 		options simhost.BundleOptions
 		change  func(*specs.Spec)
@@ -185,6 +185,18 @@ func TestDiagnoses(t *testing.T) {
 		askBundle(t, h, b, viaHook, "--via", "shim").has().says("Variables that the shim adds TORCHINDUCTOR_CACHE_DIR=")
 		askBundle(t, h, b, plain, "--via", "hook").has("warning:cache-noexec")
 	})
+}
+
+func TestWhyThereIsNoGPU(t *testing.T) {
+	t.Parallel()
+	h := simtest.New(t, simhost.Options{Driver: simhost.NoDriver})
+	b := newBundle(t, h, env(gpu0, "GPUHOOK_OPTIONAL=1"))
+	askBundle(t, h, b, viaShim).has("warning:no-gpu").says("gets no GPU", "optional on from GPUHOOK_OPTIONAL", "libcuda.so.1 not found")
+	b.Start(viaShim, "sleep", "600")
+	ask(t, h, "--container", b.ID).has("warning:no-gpu").says("was given no GPU", "at its start: starting without a GPU")
+
+	h.WriteConfig(`request.environment = "privileged"`)
+	askBundle(t, h, newBundle(t, h, env(gpu0)), viaShim).has("warning:request-ignored", "note:no-request").says("gets nothing", `environment is "privileged"`)
 }
 
 func TestRootfs(t *testing.T) {

@@ -107,7 +107,7 @@ func TestRunningContainer(t *testing.T) {
 	t.Run("no bundle", func(t *testing.T) {
 		b := start(t, viaShim, env(gpu0))
 		h.With(t).Sh("rm " + b.Dir + "/config.json")
-		ask(t, h, "--container", b.ID).has("note:unseen").says("was given 1 GPU", "the host's " + simhost.DriverDir)
+		ask(t, h, "--container", b.ID).has("note:unseen").says("was given 1 GPU", "the host's "+simhost.DriverDir)
 	})
 	t.Run("a grant, and no variable", func(t *testing.T) {
 		b := newBundle(t, h, env("NVIDIA_VISIBLE_DEVICES=void"))
@@ -215,5 +215,9 @@ func TestEngines(t *testing.T) {
 		h.Sh("gpuhook configure podman")
 		id := strings.TrimSpace(h.Sh("podman run -d --name trainer -e " + gpu0 + " " + daemons.Plain))
 		healthy(t, h, "trainer", id[:12])
+
+		daemons.SetUpPodman(t, h, simhost.UserID)
+		simtest.Check(t, h.Run(simhost.Cmd{UID: simhost.UserID, Args: []string{"podman", "run", "-d", "--name", "mine", "-e", gpu0, daemons.Plain}}).Err())
+		askAs(t, h, simhost.UserID, "--container", "mine").says("was given 1 GPU", "from NVIDIA_VISIBLE_DEVICES", "the host's "+simhost.DriverDir)
 	})
 }

@@ -178,11 +178,12 @@ func (v *visit) checkContainerd(ctx context.Context) {
 }
 
 func (e *engine) reportSilent(ctx context.Context, err error) {
-	if errors.Is(err, daemon.ErrNotRunning) || errors.Is(err, daemon.ErrRemote) || errors.Is(err, fs.ErrPermission) {
+	switch {
+	case errors.Is(err, daemon.ErrNotRunning), errors.Is(err, daemon.ErrRemote), errors.Is(err, fs.ErrPermission):
 		e.unseen(e.name, "what its daemon has loaded: %v", err)
-	} else if ctx.Err() != nil {
+	case ctx.Err() != nil:
 		e.fail(e.name, e.systemctl("restart"), "its daemon does not answer in time: %v", err)
-	} else {
+	default:
 		e.fail(e.name, e.systemctl("status"), "its daemon does not answer properly: %v", err)
 	}
 }
