@@ -119,7 +119,7 @@ func TestMoveFromToolkitUnderDocker(t *testing.T) {
 	const variable = "-e NVIDIA_VISIBLE_DEVICES=0"
 	docker("/dev/nvidia2\n", "--gpus device=0", variable)
 	h.Sh(deb.remove + "gpuhook-nvidia-compat")
-	h.expect("cat /etc/docker/daemon.json.gpuhook-save", toolkitDaemonJSON)
+	h.expect("cat /var/lib/gpuhook/engines/daemon.json-*.saved", toolkitDaemonJSON)
 	docker("/dev/nvidia2\n", variable)
 	h.Sh(deb.remove + "gpuhook")
 	docker("none\n", variable)

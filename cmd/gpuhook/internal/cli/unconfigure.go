@@ -46,3 +46,19 @@ Containers that were created with the runtime cannot start without it.`,
 	flags.BoolVar(&removal.DryRun, "dry-run", false, "print the changes as a diff, and write nothing")
 	return cmd
 }
+
+// retireCommand is for the script that removes the compat package, and no promise to others.
+func retireCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "retire-toolkit-names", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			host, err := engines.LocalHost()
+			if err != nil {
+				return err
+			}
+			report, err := host.RetireToolkitNames()
+			printEngineReport(cmd, report, false)
+			return err
+		},
+	}
+}

@@ -17,6 +17,7 @@ type draft struct {
 	record    *record // nil if we never changed the file
 	recorded  bool    // the record differs from the stored one
 	discarded bool    // the file is to be removed
+	saved     bool    // a copy of before is to be kept, as no record leads back to it
 	err       error   // the first edit that failed
 }
 
@@ -195,7 +196,12 @@ func (d *draft) erase(k key) {
 	if document.Equal(d.Get(k.Parent()), nil) {
 		d.check(d.Tidy(k.Parent()))
 	}
+	d.leaveRecord()
+}
+
+// leaveRecord follows an edit that is not recorded, which restoring the backup would take back.
+func (d *draft) leaveRecord() {
 	if d.record != nil {
-		d.record.Pristine, d.recorded = nil, true // the backup would bring the key back
+		d.record.Pristine, d.recorded = nil, true
 	}
 }

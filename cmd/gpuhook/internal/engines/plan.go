@@ -98,7 +98,9 @@ func (h Host) plan(edit func(*plan) error) (*plan, error) {
 		}
 		if d.changed() {
 			file := FileChange{Path: d.path, Before: d.before, After: d.after()}
-			if !p.undoing && d.record.Original != noFile {
+			if d.saved {
+				file.Backup = h.savedPath(d.path)
+			} else if !p.undoing && d.record.Original != noFile {
 				file.Backup = h.backupPath(d.path)
 			}
 			p.report.Files = append(p.report.Files, file)
@@ -120,6 +122,11 @@ func (p *plan) commit() error {
 			r.Pristine = []string{digest(d.before), digest(d.after())}
 		} else if r != nil {
 			r.Pristine = nil
+		}
+		if d.saved {
+			if err := writePrivate(p.host.savedPath(d.path), d.before); err != nil {
+				return err
+			}
 		}
 		if !p.undoing {
 			d.record.Folders = p.ourFolders(d.path)

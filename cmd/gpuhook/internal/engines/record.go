@@ -70,6 +70,8 @@ func (h Host) recordPath(file string) string { return h.statePath(file, ".record
 
 func (h Host) backupPath(file string) string { return h.statePath(file, ".backup") }
 
+func (h Host) savedPath(file string) string { return h.statePath(file, ".saved") }
+
 // loadRecords reads every record. A damaged one counts as lost, so that it
 // cannot block the removal of the package.
 func (p *plan) loadRecords() error {

@@ -19,6 +19,8 @@ type Removal struct {
 	Config string // as in the Request
 	Name   string // empty: every name that we were registered under
 	DryRun bool
+
+	recordedOnly bool // keep entries that no record covers
 }
 
 // Unconfigure takes back what Configure did. Record or not, it removes our
@@ -33,14 +35,12 @@ func (h Host) Unconfigure(removal Removal) (Report, error) {
 			return err
 		}
 		for _, s := range sites {
-			if removal.Engine == "" && !p.concerns(s) {
+			if removal.Engine == "" && !p.concerns(s, runtimeProgram) {
 				continue
 			}
 			before := p.contents()
 			p.skipped = errors.Join(p.skipped, p.unconfigure(s, removal))
-			if slices.ContainsFunc(p.drafts, func(d *draft) bool { return d.changed() && before[d] != digest(d.after()) }) {
-				p.advise(h.restartAdvice(s.engine))
-			}
+			p.adviseRestart(s, before)
 		}
 		if removal.Engine != "" && p.skipped == nil && len(p.report.Advice) == 0 {
 			p.advise(fmt.Sprintf("Nothing to undo in %s.", sites[0].config))
@@ -60,6 +60,13 @@ func (p *plan) contents() map[*draft]string {
 		digests[d] = digest(d.after())
 	}
 	return digests
+}
+
+// adviseRestart speaks only if a file has changed since contents returned before.
+func (p *plan) adviseRestart(s site, before map[*draft]string) {
+	if slices.ContainsFunc(p.drafts, func(d *draft) bool { return d.changed() && before[d] != digest(d.after()) }) {
+		p.advise(p.host.restartAdvice(s.engine))
+	}
 }
 
 func (p *plan) sitesOf(removal Removal) ([]site, error) {
@@ -92,13 +99,13 @@ func (p *plan) recordedSites() []site {
 }
 
 // concerns reports whether a site is worth an error: a broken file that we
-// never touched must not fail the removal of the package.
-func (p *plan) concerns(s site) bool {
+// never touched, and that does not name program, must not fail the removal of a package.
+func (p *plan) concerns(s site, program string) bool {
 	config, _ := resolve(s.config)
 	if slices.Contains(p.recordedSites(), site{s.engine, config}) {
 		return true
 	}
-	if content, _ := readFile(s.config); bytes.Contains(content, []byte(runtimeProgram)) {
+	if content, _ := readFile(s.config); bytes.Contains(content, []byte(program)) {
 		return true
 	}
 	_, err := p.layers(s)
@@ -144,7 +151,7 @@ func (p *plan) unconfigure(s site, removal Removal) error {
 		unrecorded = cmp.Or(name, RuntimeName)
 	}
 	for _, l := range files {
-		if s.engine == Containerd || l.draft == main {
+		if !removal.recordedOnly && (s.engine == Containerd || l.draft == main) {
 			l.eraseOurEntries(unrecorded)
 		}
 	}
@@ -155,7 +162,7 @@ func (p *plan) unconfigure(s site, removal Removal) error {
 	for _, d := range recorded {
 		d.discarded = d.discarded || d.record.Original == noFile && d.Blank()
 	}
-	if entry := files.entries()[name]; entry != nil {
+	if entry := files.entries()[name]; entry != nil && !removal.recordedOnly {
 		p.warnf("%s keeps its runtime %s (%s), which gpuhook did not add", s.engine, name, files[0].programOf(entry))
 	}
 	return nil
