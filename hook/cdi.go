@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -118,44 +116,26 @@ func (c *CDI) add(program, name, uuid string, nodes []string) {
 	c.Devices = append(c.Devices, device)
 }
 
-// cdiNodes returns the nodes that our CDI spec gave to the container, and
-// whether it gave any device at all.
-func (p *planner) cdiNodes() (nodes []string, used bool) {
+// cdiNodes returns the nodes that our CDI spec gave to the container.
+func (p *planner) cdiNodes() (nodes []string) {
 	for _, entry := range p.bundle.Config.Hooks.CreateRuntime {
 		for _, variable := range entry.Env {
 			if list, ok := strings.CutPrefix(variable, cdiNodesKey); ok {
-				nodes, used = append(nodes, strings.FieldsFunc(list, func(c rune) bool { return c == ',' })...), true
+				nodes = append(nodes, strings.FieldsFunc(list, func(c rune) bool { return c == ',' })...)
 			}
 		}
 	}
-	return nodes, used
+	return nodes
 }
 
 // checkCDINodes refuses a CDI spec from before the GPUs' minors moved. The
 // engine has by then opened another GPU to the container.
 func (p *planner) checkCDINodes() error {
-	nodes, _ := p.cdiNodes()
-	for _, node := range nodes {
+	for _, node := range p.cdiNodes() {
 		if !slices.ContainsFunc(p.Nodes, func(n Node) bool { return n.Path == node }) {
 			return fmt.Errorf("the CDI spec for nvidia.com/gpu is stale: it gives %s, which no longer belongs to a GPU that was asked for; "+
 				`write it again with "gpuhook cdi generate --output FILE", or remove it and run "gpuhook cdi refresh"`, node)
 		}
 	}
 	return nil
-}
-
-// widenDockerCDI gives every allowed capability where the user's choice may
-// have been lost. Once nvidia-cdi-hook is installed, Docker 29.2 turns --gpus
-// into a CDI request and drops its capabilities, as the toolkit's specs have all.
-func (p *planner) widenDockerCDI() {
-	// A bundle lies in a folder named after containerd's namespace; userns-remap adds a suffix.
-	namespace, _, _ := strings.Cut(filepath.Base(filepath.Dir(p.bundle.Dir)), "-")
-	if _, used := p.cdiNodes(); !used || !p.Request.Driver || namespace != "moby" {
-		return
-	}
-	program, _ := p.host.Program("nvidia-cdi-hook")
-	if _, err := os.Stat(program); err == nil {
-		p.Request.Capabilities = slices.Sorted(slices.Values(p.host.Settings.Request.AllowedCapabilities))
-		p.Request.Origins["capabilities"] = "a CDI request under Docker, which does not pass on those of --gpus"
-	}
 }

@@ -129,7 +129,6 @@ func (p *planner) readRequest(grant []string) (err error) {
 	case broken != nil && !p.Request.Empty():
 		p.warn("settings", "%v; the defaults apply", broken)
 	}
-	p.widenDockerCDI()
 	for _, message := range p.Request.Ignored {
 		p.warn("request-ignored", "%s", message)
 	}

@@ -25,17 +25,9 @@ func TestDockerSetUpForTheToolkit(t *testing.T) {
 		}
 		return r.Stdout
 	}
-	const every = "compat32 compute display graphics ngx utility video"
 	h.equal("--runtime", run("--runtime nvidia -e NVIDIA_VISIBLE_DEVICES=1"), "nvidia3\ncompute utility")
-	// From 29.2, this is all that is left of "--gpus device=2,capabilities=video" with a CUDA image.
-	const image = " -e NVIDIA_VISIBLE_DEVICES=all -e NVIDIA_DRIVER_CAPABILITIES=compute,utility"
-	h.equal("a CDI request", run("--device nvidia.com/gpu=2"+image), "nvidia0\n"+every)
-	if got := run("--gpus device=0,capabilities=video" + image); got != "nvidia2\nvideo\n" && got != "nvidia2\n"+every+"\n" {
-		t.Errorf("--gpus with a spec: got %s", got)
-	}
-	h.Sh("mv " + simhost.BinDir + "/nvidia-cdi-hook /tmp")
-	h.equal("a CDI request without that name", run("--device nvidia.com/gpu=2"+image), "nvidia0\ncompute utility")
-	h.Sh("mv /tmp/nvidia-cdi-hook " + simhost.BinDir)
+	// From 29.2, --gpus becomes such a request while there is a spec.
+	h.equal("a CDI request", run("--device nvidia.com/gpu=2 -e NVIDIA_VISIBLE_DEVICES=all -e NVIDIA_DRIVER_CAPABILITIES=video"), "nvidia0\nvideo")
 	h.Sh("rm " + refreshed)
 	h.equal("--gpus with none", run("--gpus device=0,capabilities=video"), "nvidia2\nvideo")
 }
