@@ -42,5 +42,5 @@ put 644 lib/systemd/system "$here"/systemd/*.service "$here"/systemd/*.timer
 mkdir "$out/lib/systemd/system/timers.target.wants"
 ln -s ../gpuhook-cache-prune.timer "$out/lib/systemd/system/timers.target.wants/"
 put 755 share/gpuhook "$here/deregister"
-put 644 . "$here/config.toml" "$here/../LICENSE" "$here/licenses/LLVM-exception.txt" "$here/systemd/gpuhook-nvidia-compat.conf"
+put 644 . "$here/config.toml" "$here/../LICENSE" "$here/licenses/LLVM-exception.txt"
 put 755 . "$here/nvtx.sh" "$here/install.sh"

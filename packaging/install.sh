@@ -48,9 +48,6 @@ stage() {
 		[ ! -e "$old" ] || [ "$(readlink "$old")" = "${link#*:}" ] || die "$old is not gpuhook's: remove NVIDIA's toolkit first"
 		ln -s "${link#*:}" "$1/bin/${link%:*}"
 	done
-	if [ -n "$(compat_links)" ]; then
-		install -D -m 644 -t "$1/lib/systemd/system/multi-user.target.d" "$here/gpuhook-nvidia-compat.conf"
-	fi
 }
 
 install_all() {

@@ -19,12 +19,10 @@ contents:
   - {type: symlink, src: gpuhook, dst: /usr/bin/nvidia-container-cli}
   - {type: symlink, src: gpuhook, dst: /usr/bin/nvidia-ctk}
   - {type: symlink, src: gpuhook, dst: /usr/bin/nvidia-cdi-hook}
-  - {src: files/gpuhook-nvidia-compat.conf, dst: /usr/lib/systemd/system/multi-user.target.d/gpuhook-nvidia-compat.conf}
   - {src: licenses/copyright, dst: /usr/share/doc/gpuhook-nvidia-compat/copyright, packager: deb}
   - {src: changelog.Debian.gz, dst: /usr/share/doc/gpuhook-nvidia-compat/changelog.Debian.gz, packager: deb}
 scripts:
-  postinstall: scripts/reload
-  postremove: scripts/reload
+  postinstall: scripts/compat-postinstall
   preremove: scripts/compat-preremove
 overrides:
   deb:

@@ -161,12 +161,19 @@ func TestUnits(t *testing.T) {
 	h.Sh(deb.install + h.fetch(dist(t), deb.main, deb.compat))
 	h.expect("cd /usr/lib/systemd/system; systemd-analyze verify gpuhook-* 2>&1", "")
 	// systemd works out what a boot would start, and starts nothing.
-	boot := h.Run(simhost.Cmd{UID: simhost.UserID, Args: []string{"/lib/systemd/systemd", "--test", "--system", "--unit=multi-user.target"}})
-	for _, unit := range []string{"gpuhook-cdi-refresh.service", "gpuhook-cache-prune.timer"} {
-		if !strings.Contains(boot.Stdout, "Action: "+unit+" -> start") {
-			t.Errorf("a boot does not start %s\n%s", unit, boot.Stderr)
+	boot := func(want string) {
+		t.Helper()
+		r := h.Run(simhost.Cmd{UID: simhost.UserID, Args: []string{"sh", "-c",
+			`/lib/systemd/systemd --test --system --unit=multi-user.target | sed -n 's/.*Action: \(gpuhook.*\) -> start/\1/p' | sort -u`}})
+		if r.Stdout != want {
+			t.Errorf("a boot should start:\n%s%v", want, r)
 		}
 	}
+	boot("gpuhook-cache-prune.timer\n")
+	// Only a host that had the toolkit's spec at boot gets ours unasked.
+	h.Sh("dpkg --purge gpuhook-nvidia-compat; mkdir -p /run/cdi; touch /run/cdi/nvidia.yaml")
+	h.Sh(deb.install + h.fetch(dist(t), deb.compat) + "; rm /run/cdi/nvidia.yaml")
+	boot("gpuhook-cache-prune.timer\ngpuhook-cdi-refresh.service\n")
 	h.Sh(`sed -n 's/^ExecStart=//p' /usr/lib/systemd/system/gpuhook-*.service | sh -e`)
 	if got := h.Sh("gpuhook cdi list"); !strings.Contains(got, "nvidia.com/gpu=all") {
 		t.Errorf("after the units' commands, the CDI devices are:\n%s", got)

@@ -127,8 +127,9 @@ func cdiRefreshCommand() *cobra.Command {
 		Use:   "refresh",
 		Short: "Keep " + cdi.RefreshedFile + " up to date",
 		Long: `Write ` + cdi.RefreshedFile + `. If another spec defines nvidia.com/gpu, or the
-host has no driver or no GPU, remove that file instead, and succeed. The
-packages run this at boot; run it again after changing MIG devices.`,
+host has no driver or no GPU, remove that file instead, and succeed. Once
+enabled, gpuhook-cdi-refresh.service runs this at boot. Run it again after
+changing MIG devices.`,
 		Example: `  sudo gpuhook cdi refresh`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
