@@ -58,6 +58,8 @@ func TestRemovalOfEntriesWrittenByHand(t *testing.T) {
 		h.Sh("gpuhook cdi generate --output /etc/cdi/mine.yaml")
 		h.WriteFile("/etc/cdi/other.json", `{"kind": "example.com/thing"}`, 0o644)
 		h.WriteFile("/etc/containers/oci/hooks.d/mine.json", `{"hook": {"path": "/usr/bin/gpuhook-prestart"}}`, 0o644)
+		h.WriteFile("/etc/systemd/system/docker.service.d/override.conf", "[Service]\nEnvironment=DOCKER_BUILDKIT_RUNC_COMMAND=/usr/bin/gpuhook-runtime\n", 0o644)
+		h.Sh("mkdir -p /usr/local/sbin; ln -sf /usr/bin/gpuhook-runtime /usr/local/sbin/runc")
 
 		const entry = `{"default-runtime": "gpu", "runtimes": {"gpu": {"path": "gpuhook-runtime"}}, "debug": true`
 		h.WriteFile("/etc/docker/daemon.json", entry, 0o644)
@@ -65,8 +67,11 @@ func TestRemovalOfEntriesWrittenByHand(t *testing.T) {
 		h.expect("gpuhook --version >/dev/null; cat /etc/docker/daemon.json", entry)
 
 		h.WriteFile("/etc/docker/daemon.json", entry+"}", 0o644)
-		if out := h.Sh(f.remove + "gpuhook 2>&1"); !strings.Contains(out, "hooks.d/mine.json still names") {
-			t.Errorf("no warning of the hook file:\n%s", out)
+		out := h.Sh(f.remove + "gpuhook 2>&1")
+		for _, warning := range []string{"hooks.d/mine.json still names", "override.conf still names", "/usr/local/sbin/runc leads to"} {
+			if !strings.Contains(out, warning) {
+				t.Errorf("no warning %q:\n%s", warning, out)
+			}
 		}
 		if got := h.ReadFile("/etc/docker/daemon.json"); strings.Contains(got, "gpu") || !strings.Contains(got, `"debug": true`) {
 			t.Errorf("daemon.json is %s", got)
