@@ -10,7 +10,8 @@ here=$(realpath "$(dirname "$0")") build=$(realpath "$1") dist=$(realpath "$2")
 
 export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git -C "$here" log -1 --format=%ct 2>/dev/null || date +%s)}
 VERSION=$("$here/version.sh" "$VERSION")
-export VERSION MAINTAINER=${MAINTAINER:-'gpuhook <gpuhook@example.org>'}
+# Both formats want an address. This domain is reserved, and takes no mail.
+export VERSION MAINTAINER=${MAINTAINER:-'Local build with no maintainer <nobody@example.org>'}
 
 # nfpm's files name their sources relative to this folder.
 work=$(mktemp -d)
