@@ -129,6 +129,10 @@ func TestCtkRuntimeConfigure(t *testing.T) {
 		`{"runtimes":{"nvidia":{"path":"nvidia-container-runtime"}},"default-runtime":"nvidia","features":{"cdi":true}}`)
 	h.Sh("nvidia-ctk runtime configure --runtime containerd --config /srv/containerd.toml --nvidia-runtime-name gpu")
 	h.contains(h.ReadFile("/srv/containerd.toml"), "runtimes.gpu", `"/usr/local/bin/nvidia-container-runtime"`)
+	// A hook file would give every GPU to CUDA images under the other handlers too.
+	h.Sh("nvidia-ctk runtime configure --runtime crio")
+	h.equal("CRI-O's files", h.Sh("grep -Rs -e nvidia-container -e gpuhook -e hooks_dir /etc/crio /etc/containers/oci | tr -d ' '"),
+		`/etc/crio/crio.conf.d/99-gpuhook.conf:runtime_path="/usr/local/bin/nvidia-container-runtime"`)
 
 	for _, line := range []string{
 		"runtime configure --config-mode=oci-hook", "runtime configure --config-source=command", "runtime configure --executable-path=/x",

@@ -57,7 +57,8 @@ func aliases(cmd *cobra.Command, names map[string]string) {
 }
 
 func ctkConfigureCommand() *cobra.Command {
-	var req engines.Request
+	// The toolkit adds no hook here, which would give GPUs to CUDA images under every runtime.
+	req := engines.Request{NoHook: true}
 	var engine string
 	cmd := &cobra.Command{
 		Use:     "configure",

@@ -20,6 +20,7 @@ type Request struct {
 	Program      string // a path, or a name on PATH; default gpuhook-runtime in Host.BinDir
 	SetAsDefault bool
 	EnableCDI    bool // in engines that have a switch for it
+	NoHook       bool // for Podman and CRI-O: serve only containers that choose the runtime
 	DryRun       bool
 }
 

@@ -123,10 +123,12 @@ func (p *plan) configureWithHook(who owner, req Request) error {
 	}
 	at := slices.IndexFunc(files, func(l layer) bool { return l.draft == d })
 	target := files[at]
-	if err := p.activateHook(who, s.hookFile()); err != nil {
-		return err
+	if !req.NoHook {
+		if err := p.activateHook(who, s.hookFile()); err != nil {
+			return err
+		}
+		p.listHookDir(who, files[:at+1], filepath.Dir(s.hookFile()))
 	}
-	p.listHookDir(who, files[:at+1], filepath.Dir(s.hookFile()))
 	if req.SetAsDefault {
 		target.set(who, target.defaultKey, req.Name)
 	}
@@ -136,7 +138,7 @@ func (p *plan) configureWithHook(who owner, req Request) error {
 		target.register(who, req, p.crioEntry(files, req))
 	}
 
-	if dirs, _ := files.hookDirs(); !containsDir(dirs, filepath.Dir(s.hookFile())) {
+	if dirs, _ := files.hookDirs(); !req.NoHook && !containsDir(dirs, filepath.Dir(s.hookFile())) {
 		p.warnf("a file read after %s sets hooks_dir; add %s to it", s.config, filepath.Dir(s.hookFile()))
 	}
 	if name, i := files.defaultRuntime(); req.SetAsDefault && name != req.Name && i >= 0 {
