@@ -80,6 +80,14 @@ func TestRemovalOfEntriesWrittenByHand(t *testing.T) {
 	})
 }
 
+func TestRemovalWhenOnlyTheHookFileIsLeft(t *testing.T) {
+	t.Parallel()
+	h := newHostWith(t, deb, deb.main)
+	before := h.Sh(engineFiles)
+	h.Sh("gpuhook configure podman; rm /etc/containers/containers.conf.d/99-gpuhook.conf; " + deb.remove + "gpuhook")
+	h.expect(engineFiles, before)
+}
+
 // aptInstall knows no archive, only the files that it is given.
 const aptInstall = "rm -rf /etc/apt/sources.list* /etc/apt/apt.conf.d /var/lib/apt/lists/*; apt-get install --yes "
 
