@@ -42,9 +42,13 @@ func notef(notes *[]Note, code, format string, args ...any) {
 
 func (e *examiner) hint(code, format string, args ...any) { notef(&e.out.Hints, code, format, args...) }
 
-// Diagnose is Plan for a person who asks. Without shim, it plans for the hook
-// alone, which can change no variable. With a Refusal it still returns as much
-// as was found.
+// Diagnose says what a container would get, and changes nothing. Without shim,
+// it plans for the hook alone, which can change no variable. It reads the rootfs
+// without the spec's mounts, and so cannot see into volumes. With a Refusal it
+// still returns as much as was found.
+//
+// A bundle that has neither a folder nor a root stands for any image. Then only
+// the GPUs, the nodes and the driver's files are planned, and no file has a Path.
 func (h *Host) Diagnose(b *spec.Bundle, shim bool) (*Diagnosis, error) {
 	e := &examiner{planner: h.newDryRun(b, shim)}
 	e.out.Plan = e.Plan
@@ -55,6 +59,12 @@ func (h *Host) Diagnose(b *spec.Bundle, shim bool) (*Diagnosis, error) {
 	}
 	if !e.Request.Driver {
 		e.hintAtNoRequest()
+	}
+	if b.Dir == "" && b.Config.Root.Path == "" {
+		for _, f := range e.driverFiles {
+			e.addFile(f, "")
+		}
+		return &e.out, nil
 	}
 	if err := e.openImage(); err != nil {
 		if e.Request.Empty() {

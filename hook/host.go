@@ -4,7 +4,8 @@
 // There is one planner and one applier. A door that can still change the spec
 // (the shim, a Go program, an NRI plugin) calls [Host.Edits], which adds device
 // nodes and registers the hook. The hook calls [Host.Prepare], which does all
-// the rest, and needs no other door. [Host.Plan] shows what both would do.
+// the rest, and needs no other door. [Host.Diagnose] shows what both would do,
+// [Host.Inspect] what a running container has, and [Host.Survey] what the host has.
 package hook
 
 import (

@@ -28,13 +28,16 @@ func TestDryRunShowsSharedCachesAndChangesNothing(t *testing.T) {
 			{Destination: "/scratch", Type: "tmpfs", Options: []string{"noexec"}},
 			{Destination: "/h/.nv", Type: "bind", Source: dir},
 		},
-		Linux: &specs.Linux{UIDMappings: []specs.LinuxIDMapping{{ContainerID: 7, HostID: uid, Size: 1}}},
+		Linux: &specs.Linux{
+			Namespaces:  []specs.LinuxNamespace{{Type: specs.MountNamespace}},
+			UIDMappings: []specs.LinuxIDMapping{{ContainerID: 7, HostID: uid, Size: 1}},
+		},
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
 	b.Namespace = "red"
-	plan, err := Load(Options{ConfigFile: config}).Plan(b)
+	plan, err := Load(Options{ConfigFile: config}).Diagnose(b, true)
 	if err != nil {
 		t.Fatal(err)
 	}

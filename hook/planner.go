@@ -56,21 +56,6 @@ func (h *Host) newDryRun(b *spec.Bundle, shim bool) *planner {
 	return p
 }
 
-// Plan says what a container would get through the shim, and changes nothing.
-// It reads the rootfs without the spec's mounts, and so cannot see into volumes.
-// With a Refusal it still returns as much of the plan as was made.
-func (h *Host) Plan(b *spec.Bundle) (*Plan, error) {
-	p := h.newDryRun(b, true)
-	if err := p.planHost(nil); err != nil || p.Request.Empty() {
-		return p.Plan, err
-	}
-	if err := p.openImage(); err != nil {
-		return p.Plan, err
-	}
-	defer p.root.Close()
-	return p.Plan, p.planContainer()
-}
-
 func (p *planner) openImage() error {
 	dir, err := p.bundle.Rootfs()
 	if err == nil {

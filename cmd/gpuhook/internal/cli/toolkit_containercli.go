@@ -167,12 +167,12 @@ func (c *containerCLI) listCommand() *cobra.Command {
 			policy := &host.Settings.Request
 			policy.Environment, policy.Optional = spec.TrustAlways, false
 			r.Capabilities = slices.DeleteFunc(slices.Clone(policy.AllowedCapabilities), func(name string) bool { return name == "compat32" && !all32 })
-			nodes, files, err := host.HostParts(r.Grant(), r.Env(policy.AllowedCapabilities))
+			plan, err := compat.Plan(host, r)
 			if err != nil {
 				return err
 			}
 			if len(r.Devices)+len(r.MIGConfig)+len(r.MIGMonitor)+len(r.IMEXChannels) > 0 {
-				for _, n := range nodes {
+				for _, n := range plan.Nodes {
 					// A dry run also counts on the nodes that a start would make.
 					if _, err := os.Stat(n.HostPath); err == nil {
 						fmt.Fprintln(cmd.OutOrStdout(), n.HostPath)
@@ -180,8 +180,8 @@ func (c *containerCLI) listCommand() *cobra.Command {
 				}
 			}
 			listed := map[string]bool{"library": libraries, "program": programs, "socket": ipcs, "folder": ipcs}
-			for _, f := range files {
-				if listed[f.Kind] || firmware && strings.Contains(f.Source, "/firmware/") {
+			for _, f := range plan.Files {
+				if listed[f.Kind] && f.Source != "" || firmware && strings.Contains(f.Source, "/firmware/") {
 					fmt.Fprintln(cmd.OutOrStdout(), f.Source)
 				}
 			}
