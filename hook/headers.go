@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 )
 
-// findHeaders returns the host's nvtx3 folder, and why that one.
-func (h *Host) findHeaders() (dir, reason string, err error) {
+// Headers returns the host's nvtx3 folder, and why containers get that one.
+func (h *Host) Headers() (dir, reason string, err error) {
 	has := func(dir string) bool {
 		info, err := os.Stat(filepath.Join(dir, filepath.Base(mainHeader)))
 		return err == nil && info.Mode().IsRegular()

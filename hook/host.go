@@ -157,6 +157,10 @@ func (h *Host) Inventory() (*nvml.Inventory, error) {
 	if err != nil {
 		return nil, err
 	}
+	return h.ask(d)
+}
+
+func (h *Host) ask(d *driver.Driver) (*nvml.Inventory, error) {
 	if d.NVML == "" {
 		return integratedGPU(), nil
 	}

@@ -36,7 +36,7 @@ func (p *planner) planHeaders() {
 		return
 	}
 
-	source, reason, err := p.host.findHeaders()
+	source, reason, err := p.host.Headers()
 	switch {
 	case err != nil:
 		p.warn("nvtx", "no NVTX headers: %v", err)

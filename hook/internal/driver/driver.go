@@ -15,8 +15,6 @@ var (
 	// library, or the kernel module is not loaded. Any other error from Find
 	// is a driver that is present and broken.
 	ErrAbsent = errors.New("no NVIDIA driver")
-	// ErrMismatch means that no library on disk has the running module's version.
-	ErrMismatch = errors.New("driver/library version mismatch")
 )
 
 // The values of Driver.Platform.

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/gpuhook/gpuhook/nvml"
 )
 
 // The roots that are tried after "/" when none is set.
@@ -128,7 +130,7 @@ func noMatch(searches []*search, version string) error {
 		default:
 			return fmt.Errorf("%w: the running kernel module is %s, but the libraries under %s are %s; "+
 				"reboot or reload the nvidia modules to finish the upgrade, or install the libraries of %s",
-				ErrMismatch, version, s.root, versions, version)
+				nvml.ErrMismatch, version, s.root, versions, version)
 		}
 	}
 	return fmt.Errorf("%w: no libnvidia-ml library under %s; install the driver, or set [driver] root or library-dirs",

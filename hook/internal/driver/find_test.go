@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"testing"
+
+	"github.com/gpuhook/gpuhook/nvml"
 )
 
 func coreFiles(dir string) []string {
@@ -99,7 +101,7 @@ func TestAbsentOrBroken(t *testing.T) {
 			l.core(gkeRoot+"/lib64", running)
 			l.check(os.Chmod(l.path("/home/kubernetes"), 0o777))
 		}, ErrAbsent, nil},
-		{"upgraded under the module", func(l layout, _ *Host) { l.core(triplet, other) }, ErrMismatch, []string{running, other, "reboot"}},
+		{"upgraded under the module", func(l layout, _ *Host) { l.core(triplet, other) }, nvml.ErrMismatch, []string{running, other, "reboot"}},
 		{"libcuda without NVML", func(l layout, _ *Host) {
 			l.library(triplet+"/libcuda.so."+running, "libcuda.so.1")
 		}, nil, []string{"libnvidia-ml.so." + running, "reinstall"}},
@@ -116,7 +118,7 @@ func TestAbsentOrBroken(t *testing.T) {
 			tc.prepare(l, &h)
 			_, err := h.Find()
 			expectError(t, err, tc.says...)
-			for _, kind := range []error{ErrAbsent, ErrMismatch} {
+			for _, kind := range []error{ErrAbsent, nvml.ErrMismatch} {
 				if errors.Is(err, kind) != errors.Is(tc.is, kind) {
 					t.Errorf("error is %v; want the kind %v", err, tc.is)
 				}

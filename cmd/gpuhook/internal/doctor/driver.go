@@ -16,10 +16,10 @@ import (
 )
 
 func (v *visit) checkDriver(context.Context) {
-	found, err := v.host.Installation()
+	found, err := v.host.Survey()
 	if err != nil {
 		otherwise := installDriver()
-		if found.Mismatch {
+		if errors.Is(err, nvml.ErrMismatch) {
 			otherwise = "sudo reboot"
 		}
 		message, fix := splitAdvice(err, otherwise)
@@ -35,18 +35,16 @@ func (v *visit) checkDriver(context.Context) {
 	for _, part := range found.Missing {
 		v.warn("driver", installDriver(), "containers will lack %s", part)
 	}
-	// Even without NVML, the control nodes can be checked.
-	gpus := v.checkNVML(found)
-	v.checkNodes(gpus)
+	v.checkNVML(found)
+	v.checkNodes(found)
 }
 
-// checkNVML returns the GPUs that work.
-func (v *visit) checkNVML(found hook.Installation) (working []nvml.GPU) {
-	inventory, err := v.host.Inventory()
+func (v *visit) checkNVML(found *hook.Survey) {
+	inventory, err := found.Inventory, found.InventoryError
 	switch {
 	case errors.Is(err, nvml.ErrPermission) && os.Geteuid() != 0:
 		v.unseen("gpu", "the GPUs, which root can see: %v", err)
-		return nil
+		return
 	case errors.Is(err, nvml.ErrDeadline):
 		v.fail("nvml", "sudo nvidia-smi --persistence-mode=1", "%v; doctor's own limit is --timeout", err)
 	case errors.Is(err, nvml.ErrMismatch):
@@ -60,30 +58,29 @@ func (v *visit) checkNVML(found hook.Installation) (working []nvml.GPU) {
 	}
 	if err != nil {
 		v.unseen("gpu", "the GPUs, for want of NVML")
-		return nil
+		return
 	}
 	if len(inventory.GPUs) == 0 {
 		v.fail("gpu", "lspci -d 10de:; "+kernelLog, "the driver is loaded but finds no GPU")
 	}
 	var idle []string
+	working := 0
 	for _, gpu := range inventory.GPUs {
 		if v.checkGPU(gpu) {
-			gpu.MIG = nil
-			working = append(working, gpu)
+			working++
 			if !gpu.Persistence {
 				idle = append(idle, fmt.Sprint(gpu.Index))
 			}
 		}
 	}
 	switch {
-	case found.Platform != "linux" || len(working) == 0: // WSL and Jetson have no such mode.
+	case found.Platform != "linux" || working == 0: // WSL and Jetson have no such mode.
 	case len(idle) > 0:
 		v.warn("persistence", "sudo systemctl enable --now nvidia-persistenced || sudo nvidia-smi --persistence-mode=1",
 			"persistence mode is off on GPU %s, so the first use after a pause waits seconds for the driver", strings.Join(idle, ", "))
 	default:
 		v.ok("persistence", "persistence mode is on")
 	}
-	return working
 }
 
 // forbidden tells a GPU that this user may not open from one that has failed.
@@ -116,8 +113,8 @@ func (v *visit) checkGPU(gpu nvml.GPU) (works bool) {
 	return gpu.Error == ""
 }
 
-func (v *visit) checkNodes(gpus []nvml.GPU) {
-	nodes, err := v.host.Nodes(gpus)
+func (v *visit) checkNodes(found *hook.Survey) {
+	nodes, err := found.Nodes, found.NodesError
 	if err != nil {
 		message, fix := splitAdvice(err, "")
 		switch {
@@ -143,7 +140,7 @@ func (v *visit) checkNodes(gpus []nvml.GPU) {
 		}
 	}
 	// A Jetson's nodes always belong to the group video.
-	if len(closed) > 0 && slices.ContainsFunc(gpus, func(gpu nvml.GPU) bool { return gpu.Minor >= 0 }) {
+	if len(closed) > 0 && found.Platform == "linux" {
 		v.warn("nodes", "sudo chmod a+rw "+strings.Join(closed, " "), "%s has mode %04o and group %d, so rootless containers and those in a user "+
 			"namespace may get \"Insufficient Permissions\"; NVreg_DeviceFileMode=0666 makes the change last", first.HostPath, first.Mode, first.GID)
 	} else {
