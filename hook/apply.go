@@ -39,7 +39,7 @@ func (p *planner) apply(granted <-chan error) error {
 		return cgroupErr
 	}
 	a.lap("cgroup")
-	if dir := a.dirs[a.ReportDir]; dir != nil {
+	if dir := a.dirs[a.reportDir]; dir != nil {
 		a.extra("report", dir.WriteFile(reportName, a.report()))
 	}
 	defer a.lap("report")
@@ -63,7 +63,7 @@ func (a *applier) close() {
 }
 
 func (a *applier) applyFiles() error {
-	for _, dir := range append([]string{a.ReportDir, a.DriverDir}, a.Covered...) {
+	for _, dir := range append([]string{a.reportDir, a.DriverDir}, a.covered...) {
 		if err := a.mountTmpfs(dir); err != nil && a.driver != nil && dir == a.DriverDir {
 			return err
 		} else if err != nil {
@@ -91,7 +91,7 @@ func (a *applier) applyFiles() error {
 			return err
 		}
 	}
-	for _, f := range a.Loader {
+	for _, f := range a.loaderFiles {
 		if err := a.writeLoaderFile(f); err != nil && f.Required {
 			return err
 		} else if err != nil {
@@ -172,7 +172,7 @@ func (a *applier) linkOutside(l Link) error {
 	return a.root.Link(l.Path, l.Target)
 }
 
-func (a *applier) writeLoaderFile(f LoaderFile) error {
+func (a *applier) writeLoaderFile(f loaderFile) error {
 	return a.inFolderOf(f.Path, func(dir *rootfs.Dir, name string) error {
 		var unwritten error
 		if !f.Bind {

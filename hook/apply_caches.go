@@ -16,7 +16,7 @@ func (a *applier) createCaches() {
 	var tmpfs *rootfs.Dir
 	for i := range a.Caches {
 		c := &a.Caches[i]
-		if c.Action == CacheShared {
+		if c.Action == cacheShared {
 			f := a.shared.folderAt(c.Path)
 			if shared && a.bindShared(*c, f, joined) {
 				continue
@@ -25,11 +25,11 @@ func (a *applier) createCaches() {
 		}
 		var err error
 		switch c.Action {
-		case CacheCreate:
+		case cacheCreate:
 			err = a.createCache(c.Path)
-		case CacheTmpfs:
+		case cacheTmpfs:
 			if tmpfs == nil {
-				if tmpfs, err = a.root.MountTmpfs(a.ReportDir+"/cache", a.host.Settings.Cache.TmpfsSize.Bytes); err != nil {
+				if tmpfs, err = a.root.MountTmpfs(a.reportDir+"/cache", a.host.Settings.Cache.TmpfsSize.Bytes); err != nil {
 					break
 				}
 				defer tmpfs.Close()
@@ -104,7 +104,7 @@ func (a *applier) joinSharedCache() (joined cachestore.Joined, ok bool) {
 func (a *applier) bindShared(c Cache, f *sharedFolder, joined cachestore.Joined) bool {
 	var err error
 	// The folders above it, such as ~/.triton, must be the user's.
-	if f.private == CacheCreate {
+	if f.private == cacheCreate {
 		err = a.root.MkdirForUser(c.Path)
 	}
 	if err == nil {

@@ -19,6 +19,8 @@ type Diagnosis struct {
 	*Plan
 	// Hints are worth knowing, but may well be as the user wants them.
 	Hints []Note
+	// Rewritten has the paths of the loaders' files that a start writes.
+	Rewritten []string
 
 	// The rest is for a running container.
 
@@ -85,6 +87,9 @@ func (h *Host) Diagnose(b *spec.Bundle, shim bool) (*Diagnosis, error) {
 	}
 	if !shim {
 		e.Env = nil
+	}
+	for _, f := range e.loaderFiles {
+		e.out.Rewritten = append(e.out.Rewritten, f.Path)
 	}
 	e.examine()
 	return &e.out, nil

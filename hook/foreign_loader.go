@@ -202,7 +202,7 @@ func (a *applier) linkSonames(libraries []mountedLibrary, compat []library) []ld
 
 func (p *planner) planForeignCache(entries []ldcache.Entry, dirs []string) error {
 	if (len(dirs) > 0 || p.exists(foreignConf)) && p.stat(path.Dir(foreignConf)).Place == rootfs.Image && !p.root.ReadOnly {
-		p.planLoaderFile(LoaderFile{Path: foreignConf, Content: []byte(strings.Join(dirs, "\n") + "\n")})
+		p.planLoaderFile(loaderFile{Path: foreignConf, Content: []byte(strings.Join(dirs, "\n") + "\n")})
 	}
 	old, bind, err := p.readLoaderFile(loaderCache, maxLoaderCache)
 	if err != nil {
@@ -213,13 +213,13 @@ func (p *planner) planForeignCache(entries []ldcache.Entry, dirs []string) error
 		return fmt.Errorf("read %s: %w", loaderCache, err)
 	}
 	if !bytes.Equal(merged, old) {
-		p.Loader = append(p.Loader, LoaderFile{Path: loaderCache, Content: merged, Bind: bind, Required: true})
+		p.loaderFiles = append(p.loaderFiles, loaderFile{Path: loaderCache, Content: merged, Bind: bind, Required: true})
 	}
 	return nil
 }
 
 func (a *applier) writeForeignLoader() error {
-	for _, f := range a.Loader {
+	for _, f := range a.loaderFiles {
 		if f.Bind {
 			if err := a.mountTmpfs(foreignLoaderDir); err != nil {
 				return err

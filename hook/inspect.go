@@ -71,7 +71,7 @@ func (e *examiner) warnRestart(why error) {
 }
 
 // readReport takes no file of the image's for the report.
-func (e *examiner) readReport() (r Report, err error) {
+func (e *examiner) readReport() (r reportFile, err error) {
 	for _, dir := range []string{devDir, spareDir, usualDir} {
 		file := dir + "/" + reportName
 		if info := e.stat(file); !info.Exists || info.Place != rootfs.Scratch {
@@ -83,16 +83,16 @@ func (e *examiner) readReport() (r Report, err error) {
 		}
 		switch {
 		case err != nil:
-			return Report{}, fmt.Errorf("%s: %w", file, err)
+			return reportFile{}, fmt.Errorf("%s: %w", file, err)
 		case r.Version != 1:
-			return Report{}, fmt.Errorf("%s has version %d, not 1", file, r.Version)
+			return reportFile{}, fmt.Errorf("%s has version %d, not 1", file, r.Version)
 		case !slices.Contains([]string{"", devDir, spareDir, usualDir}, r.DriverDir):
-			return Report{}, fmt.Errorf("%s names a folder that is not gpuhook's", file)
+			return reportFile{}, fmt.Errorf("%s names a folder that is not gpuhook's", file)
 		}
-		e.ReportDir = dir
+		e.reportDir = dir
 		return r, nil
 	}
-	return Report{}, fmt.Errorf("%s/%s is missing", devDir, reportName)
+	return reportFile{}, fmt.Errorf("%s/%s is missing", devDir, reportName)
 }
 
 func (e *examiner) inspectPrepared(live *spec.Bundle) {
@@ -117,17 +117,17 @@ func (e *examiner) inspectPrepared(live *spec.Bundle) {
 	if e.Request.Cache {
 		e.inspectUser()
 		// With nothing more to mount, the planner warns of each folder that would need that.
-		reportDir, shared := e.ReportDir, e.Request.SharedCache
-		e.ReportDir, e.Request.SharedCache = "", ""
+		reportDir, shared := e.reportDir, e.Request.SharedCache
+		e.reportDir, e.Request.SharedCache = "", ""
 		e.planCaches()
-		e.ReportDir, e.Request.SharedCache = reportDir, shared
-		e.Caches = slices.DeleteFunc(e.Caches, func(c Cache) bool { return c.Action != CacheExists })
+		e.reportDir, e.Request.SharedCache = reportDir, shared
+		e.Caches = slices.DeleteFunc(e.Caches, func(c Cache) bool { return c.Action != cacheExists })
 	}
 }
 
 // recoverDriver plans the driver again for the GPUs in the report, and keeps
 // what the container does have. That gives each file its reason.
-func (e *examiner) recoverDriver(report Report) {
+func (e *examiner) recoverDriver(report reportFile) {
 	var granted []nvml.GPU
 	for _, g := range report.GPUs {
 		gpu := nvml.GPU{Index: g.Index, Minor: g.Minor, UUID: g.UUID, Name: g.Name}
@@ -151,7 +151,7 @@ func (e *examiner) recoverDriver(report Report) {
 	}
 	e.Files = slices.DeleteFunc(e.Files, func(f File) bool { return !e.exists(f.Path) })
 	e.Links = slices.DeleteFunc(e.Links, func(l Link) bool { return e.root.Readlink(l.Path) != l.Target })
-	e.GPUs, e.Loader, e.Covered, e.Picks, e.Warnings = granted, nil, nil, nil, nil
+	e.GPUs, e.loaderFiles, e.covered, e.Picks, e.Warnings = granted, nil, nil, nil, nil
 
 	if e.driver == nil {
 		if refusal != nil {

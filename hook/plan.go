@@ -18,16 +18,10 @@ type Plan struct {
 	GPUs  []nvml.GPU
 	Nodes []Node
 
-	// ReportDir is the tmpfs that holds the report and marks the container as
-	// prepared. DriverDir is the one that holds the driver; it may be the same.
-	ReportDir, DriverDir string
-	// Covered lists empty folders of a read-only root that get a tmpfs, so that
-	// something can be put in them.
-	Covered []string
-	Files   []File
-	Links   []Link
-	// Loader lists the loader's files that are rewritten.
-	Loader []LoaderFile
+	// DriverDir is the tmpfs that holds the driver.
+	DriverDir string
+	Files     []File
+	Links     []Link
 	// Picks predicts which file the loader opens for each main library.
 	Picks  []Pick
 	Caches []Cache
@@ -60,8 +54,8 @@ type Link struct {
 	Path, Target, Reason string
 }
 
-// LoaderFile is one of the files that tell the loader where libraries are.
-type LoaderFile struct {
+// loaderFile is one of the files that tell the loader where libraries are.
+type loaderFile struct {
 	Path    string
 	Content []byte
 	// Bind covers the image's file with a mount, where it would else be replaced.
@@ -84,22 +78,19 @@ type Pick struct {
 
 // Cache is a folder that the container's process must be able to write.
 type Cache struct {
-	Path   string
-	Action CacheAction
-	// Source is the host's folder, for CacheShared.
+	Path string
+	// Action is what makes it usable: exists, create, tmpfs or shared.
+	Action string
+	// Source is the host's folder, if it is shared.
 	Source string
 	Reason string
 }
 
-// CacheAction is what makes a Cache usable.
-type CacheAction string
-
-// The values of CacheAction.
 const (
-	CacheExists CacheAction = "exists"
-	CacheCreate CacheAction = "create"
-	CacheTmpfs  CacheAction = "tmpfs"
-	CacheShared CacheAction = "shared"
+	cacheExists = "exists"
+	cacheCreate = "create"
+	cacheTmpfs  = "tmpfs"
+	cacheShared = "shared"
 )
 
 // Note is a warning, or something that was skipped.

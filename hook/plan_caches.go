@@ -87,15 +87,15 @@ func (p *planner) plansCache(dir string) bool {
 }
 
 func (p *planner) planCache(w wantedCache) {
-	plan := func(action CacheAction) {
+	plan := func(action string) {
 		p.Caches = append(p.Caches, Cache{Path: w.dir, Action: action, Reason: w.reason})
 	}
 	if p.plansCache(w.dir) {
 		return
 	}
 	for _, c := range p.Caches {
-		if c.Action == CacheTmpfs && rootfs.Within(w.dir, c.Path) {
-			plan(CacheCreate)
+		if c.Action == cacheTmpfs && rootfs.Within(w.dir, c.Path) {
+			plan(cacheCreate)
 			return
 		}
 	}
@@ -110,11 +110,11 @@ func (p *planner) planCache(w wantedCache) {
 	case info.Place != rootfs.Image:
 		p.planVolumeCache(w, info, plan)
 	case info.Exists && p.writable(info):
-		plan(CacheExists)
+		plan(cacheExists)
 	case !info.Exists && !p.readOnlyRoot() && !p.root.MountsBelow(w.dir):
-		plan(CacheCreate)
-	case p.host.Settings.Cache.TmpfsSize.Bytes > 0 && p.ReportDir != "" && p.makeMountPoint(w.dir):
-		plan(CacheTmpfs)
+		plan(cacheCreate)
+	case p.host.Settings.Cache.TmpfsSize.Bytes > 0 && p.reportDir != "" && p.makeMountPoint(w.dir):
+		plan(cacheTmpfs)
 	case len(w.leaves) > 0 && (p.root.MountsBelow(w.dir) || info.Exists && !p.root.Empty(w.dir)):
 		for _, leaf := range w.leaves {
 			p.planCache(wantedCache{path.Join(w.dir, leaf), w.reason, nil, w.code})
@@ -126,7 +126,7 @@ func (p *planner) planCache(w wantedCache) {
 
 // planVolumeCache leaves it to the kernel, and the process's own rights,
 // whether a folder can be made in a volume.
-func (p *planner) planVolumeCache(w wantedCache, info rootfs.Info, plan func(CacheAction)) {
+func (p *planner) planVolumeCache(w wantedCache, info rootfs.Info, plan func(string)) {
 	if info.NoExec && w.code {
 		p.warn("cache-noexec", "%.200q (%s) is on a noexec mount, so compiled kernels cannot be loaded from it; mount it with exec", w.dir, w.reason)
 	}
@@ -134,9 +134,9 @@ func (p *planner) planVolumeCache(w wantedCache, info rootfs.Info, plan func(Cac
 	case !p.writable(info):
 		p.warnUnwritable(w, "change that volume's owner, mode or options")
 	case info.Exists:
-		plan(CacheExists)
+		plan(cacheExists)
 	default:
-		plan(CacheCreate)
+		plan(cacheCreate)
 	}
 }
 

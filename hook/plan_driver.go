@@ -170,6 +170,6 @@ func (p *planner) writeICD(f driver.File) bool {
 			return false
 		}
 	}
-	p.Loader = append(p.Loader, LoaderFile{Path: f.Path, Content: f.Content})
+	p.loaderFiles = append(p.loaderFiles, loaderFile{Path: f.Path, Content: f.Content})
 	return true
 }

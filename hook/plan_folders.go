@@ -28,22 +28,22 @@ func (p *planner) inOurFolders(file string) bool {
 
 func (p *planner) chooseFolders() {
 	if p.stat("/dev").Place == rootfs.Dev && !p.exists(devDir) && !p.root.MountsBelow(devDir) {
-		p.ReportDir = devDir
+		p.reportDir = devDir
 	} else if !p.root.ReadOnly && p.vacant(spareDir) {
-		p.ReportDir = spareDir
+		p.reportDir = spareDir
 	}
 	if p.driver == nil {
 		return
 	}
-	p.DriverDir = p.ReportDir
+	p.DriverDir = p.reportDir
 	for _, dir := range []string{usualDir, spareDir} {
 		if !p.root.ReadOnly && p.vacant(dir) {
 			p.DriverDir = dir
 			break
 		}
 	}
-	if p.ReportDir == "" {
-		p.ReportDir = p.DriverDir
+	if p.reportDir == "" {
+		p.reportDir = p.DriverDir
 	}
 }
 
@@ -77,10 +77,10 @@ func (p *planner) makeRoom(dir string) bool {
 		return false
 	case !info.Exists && p.dangles(dir, info):
 		return false
-	case !p.root.ReadOnly || slices.Contains(p.Covered, info.Path):
+	case !p.root.ReadOnly || slices.Contains(p.covered, info.Path):
 		return true
 	case p.vacant(info.Path):
-		p.Covered = append(p.Covered, info.Path)
+		p.covered = append(p.covered, info.Path)
 		return true
 	}
 	return false

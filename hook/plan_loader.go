@@ -43,7 +43,7 @@ func (p *planner) planLoader(libraries []library) error {
 	} else {
 		via, unlisted = "the loader cache", p.planLoaderCache(libraries)
 		if p.stat(path.Dir(loaderConf)).Place == rootfs.Image && !p.root.ReadOnly {
-			p.planLoaderFile(LoaderFile{Path: loaderConf, Content: []byte(strings.Join(dirs, "\n") + "\n")})
+			p.planLoaderFile(loaderFile{Path: loaderConf, Content: []byte(strings.Join(dirs, "\n") + "\n")})
 		}
 	}
 
@@ -60,9 +60,9 @@ func (p *planner) planLoader(libraries []library) error {
 }
 
 // planLoaderFile plans to write a file, unless an earlier start left the same.
-func (p *planner) planLoaderFile(f LoaderFile) {
+func (p *planner) planLoaderFile(f loaderFile) {
 	if old, err := p.root.ReadFile(f.Path, maxTextFile); err != nil || !bytes.Equal(old, f.Content) {
-		p.Loader = append(p.Loader, f)
+		p.loaderFiles = append(p.loaderFiles, f)
 	}
 }
 
@@ -113,7 +113,7 @@ func (p *planner) planLoaderCache(libraries []library) error {
 		return fmt.Errorf("read %s: %w", loaderCache, err)
 	}
 	if !bytes.Equal(merged, old) {
-		p.Loader = append(p.Loader, LoaderFile{Path: loaderCache, Content: merged, Bind: bind, Required: true})
+		p.loaderFiles = append(p.loaderFiles, loaderFile{Path: loaderCache, Content: merged, Bind: bind, Required: true})
 	}
 	return nil
 }
@@ -137,7 +137,7 @@ func (p *planner) planMuslPath(dir string) error {
 		old = []byte(muslDefaultPath)
 	}
 	dirs := slices.Insert(slices.DeleteFunc(splitMuslPath(old), p.inOurFolders), 0, dir)
-	p.planLoaderFile(LoaderFile{Path: file, Content: []byte(strings.Join(dirs, "\n") + "\n"), Bind: bind, Required: true})
+	p.planLoaderFile(loaderFile{Path: file, Content: []byte(strings.Join(dirs, "\n") + "\n"), Bind: bind, Required: true})
 	return nil
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/gpuhook/gpuhook/spec"
 )
 
-// sharedCache is what the applier needs beyond the plan's CacheShared entries.
+// sharedCache is what the applier needs beyond the plan's cacheShared entries.
 type sharedCache struct {
 	store   cachestore.Store
 	key     cachestore.Key
@@ -27,7 +27,7 @@ type sharedFolder struct {
 	wantedCache
 	tool string
 	// private is what to do if it cannot be mounted, or "" if nothing helps.
-	private CacheAction
+	private string
 }
 
 func (s *sharedCache) folderAt(dir string) *sharedFolder {
@@ -152,9 +152,9 @@ func (p *planner) planSharedCaches(wanted []wantedCache) {
 			if f.private = c.Action; f.private == "" {
 				p.makeMountPoint(c.Path)
 			}
-			c.Action, c.Source, c.Reason = CacheShared, s.store.ToolPath(s.key, f.tool), f.reason
+			c.Action, c.Source, c.Reason = cacheShared, s.store.ToolPath(s.key, f.tool), f.reason
 		} else if s.covers(c.Path) {
-			c.Action = CacheCreate
+			c.Action = cacheCreate
 		}
 	}
 	slices.SortStableFunc(p.Caches, func(a, b Cache) int { return cmp.Compare(a.Path, b.Path) })
@@ -197,7 +197,7 @@ func (p *planner) whyNotShared(dir string, private []wantedCache) string {
 		}
 	}
 	// This only asks: a private cache above the folder may yet provide the mount point.
-	defer func(covered []string) { p.Covered = covered }(p.Covered)
+	defer func(covered []string) { p.covered = covered }(p.covered)
 	switch info := p.stat(dir); {
 	case info.Path == "" || p.inOurFolders(dir) || info.Place == rootfs.Kernel || info.Place == rootfs.Dev:
 		return "is no place for a cache"

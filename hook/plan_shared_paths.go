@@ -86,14 +86,14 @@ func (p *planner) neverShared() []wantedCache {
 	}
 	add("the home folder", p.image.home)
 	add("the temporary or the working folder", p.tempDirs()...)
-	ours := slices.Concat(p.Covered, []string{p.ReportDir, p.DriverDir})
+	ours := slices.Concat(p.covered, []string{p.reportDir, p.DriverDir})
 	for _, l := range p.Links {
 		ours = append(ours, l.Path)
 	}
 	for _, f := range p.Files {
 		ours = append(ours, f.Path)
 	}
-	for _, f := range p.Loader {
+	for _, f := range p.loaderFiles {
 		ours = append(ours, f.Path)
 	}
 	for _, file := range ours {

@@ -44,9 +44,9 @@ func TestDryRunShowsSharedCachesAndChangesNothing(t *testing.T) {
 	hostUID, _ := outerUID()
 	tools := fmt.Sprintf("%s/caches/%d.red.a.%s/tools/", store, hostUID, runtime.GOARCH)
 	for _, want := range []Cache{
-		{"/h/.triton/cache", CacheShared, tools + "triton", "the shared triton cache"},
+		{"/h/.triton/cache", cacheShared, tools + "triton", "the shared triton cache"},
 		// The shim would move this one, as the temporary folder is noexec.
-		{"/h/.cache/torchinductor", CacheShared, tools + "inductor", "the shared inductor cache"},
+		{"/h/.cache/torchinductor", cacheShared, tools + "inductor", "the shared inductor cache"},
 	} {
 		if !slices.Contains(plan.Caches, want) {
 			t.Errorf("%v is not in %v", want, plan.Caches)

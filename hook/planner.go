@@ -39,6 +39,14 @@ type planner struct {
 	ids identity
 	// pid is the container's first process, or 0 where that is our parent.
 	pid int
+	// reportDir is the tmpfs that holds the report and marks the container as
+	// prepared. It may be DriverDir.
+	reportDir string
+	// covered lists empty folders of a read-only root that get a tmpfs, so that
+	// something can be put in them.
+	covered []string
+	// loaderFiles are those that are rewritten.
+	loaderFiles []loaderFile
 	// shared is nil if the container's caches are private.
 	shared *sharedCache
 

@@ -4,19 +4,19 @@ import "encoding/json"
 
 const reportName = "report.json"
 
-// Report is the file in which a container can read what it got. Runtimes hide
+// reportFile is the file in which a container can read what it got. Runtimes hide
 // the output of a hook that succeeds, so its warnings would else go unseen.
-type Report struct {
+type reportFile struct {
 	Version       int         `json:"version"`
 	DriverVersion string      `json:"driverVersion,omitempty"`
 	DriverDir     string      `json:"driverDir,omitempty"`
 	Capabilities  []string    `json:"capabilities,omitempty"`
-	GPUs          []ReportGPU `json:"gpus"`
+	GPUs          []reportGPU `json:"gpus"`
 	Warnings      []Note      `json:"warnings"`
 }
 
-// ReportGPU is a granted GPU. Index is the host's.
-type ReportGPU struct {
+// reportGPU is a granted GPU. Index is the host's.
+type reportGPU struct {
 	Index int    `json:"index"`
 	Minor int    `json:"minor"`
 	UUID  string `json:"uuid"`
@@ -26,12 +26,12 @@ type ReportGPU struct {
 }
 
 func (p *planner) report() []byte {
-	r := Report{Version: 1, DriverVersion: p.DriverVersion, DriverDir: p.DriverDir, GPUs: []ReportGPU{}, Warnings: append([]Note{}, p.Warnings...)}
+	r := reportFile{Version: 1, DriverVersion: p.DriverVersion, DriverDir: p.DriverDir, GPUs: []reportGPU{}, Warnings: append([]Note{}, p.Warnings...)}
 	if p.driver != nil {
 		r.Capabilities = p.Request.Capabilities
 	}
 	for _, gpu := range p.GPUs {
-		entry := ReportGPU{Index: gpu.Index, Minor: gpu.Minor, UUID: gpu.UUID, Name: gpu.Name}
+		entry := reportGPU{Index: gpu.Index, Minor: gpu.Minor, UUID: gpu.UUID, Name: gpu.Name}
 		for _, mig := range gpu.MIG {
 			entry.MIG = append(entry.MIG, mig.UUID)
 		}

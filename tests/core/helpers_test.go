@@ -9,7 +9,6 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/gpuhook/gpuhook/hook"
 	"github.com/gpuhook/gpuhook/tests/simhost"
 	"github.com/gpuhook/gpuhook/tests/simtest"
 )
@@ -76,9 +75,22 @@ func refused(t *testing.T, b *simtest.Bundle, via simhost.Via, parts ...string) 
 	}
 }
 
-func reportOf(t *testing.T, b *simtest.Bundle, via simhost.Via) hook.Report {
+// startReport is the documented report.json.
+type startReport struct {
+	Version                  int
+	DriverVersion, DriverDir string
+	Capabilities             []string
+	GPUs                     []struct {
+		Index, Minor int
+		UUID, Name   string
+		MIG          []string
+	}
+	Warnings []struct{ Code, Message string }
+}
+
+func reportOf(t *testing.T, b *simtest.Bundle, via simhost.Via) startReport {
 	t.Helper()
-	var report hook.Report
+	var report startReport
 	simtest.Check(t, json.Unmarshal([]byte(b.Sh(via, "cat /dev/gpuhook/report.json")), &report))
 	return report
 }

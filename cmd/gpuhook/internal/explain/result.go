@@ -18,18 +18,18 @@ type Result struct {
 	Problems []problem    `json:"problems"`
 	Request  spec.Request `json:"request"`
 
-	DriverVersion string           `json:"driverVersion,omitempty"`
-	CUDAVersion   string           `json:"cudaVersion,omitempty"`
-	DriverDir     string           `json:"driverDir,omitempty"`
-	GPUs          []hook.ReportGPU `json:"gpus"`
-	Loader        []pick           `json:"loader"`
-	Nodes         []node           `json:"nodes"`
-	Files         []file           `json:"files"`
-	Links         []link           `json:"links"`
-	Rewritten     []string         `json:"rewritten"`
-	Caches        []cache          `json:"caches"`
-	Env           []string         `json:"env"`
-	Skipped       []hook.Note      `json:"skipped"`
+	DriverVersion string      `json:"driverVersion,omitempty"`
+	CUDAVersion   string      `json:"cudaVersion,omitempty"`
+	DriverDir     string      `json:"driverDir,omitempty"`
+	GPUs          []device    `json:"gpus"`
+	Loader        []pick      `json:"loader"`
+	Nodes         []node      `json:"nodes"`
+	Files         []file      `json:"files"`
+	Links         []link      `json:"links"`
+	Rewritten     []string    `json:"rewritten"`
+	Caches        []cache     `json:"caches"`
+	Env           []string    `json:"env"`
+	Skipped       []hook.Note `json:"skipped"`
 }
 
 // Subject is what was explained.
@@ -46,6 +46,14 @@ type problem struct {
 	Code    string     `json:"code"`
 	Message string     `json:"message"`
 	AtStart bool       `json:"atStart,omitempty"`
+}
+
+type device struct {
+	Index int      `json:"index"`
+	Minor int      `json:"minor"`
+	UUID  string   `json:"uuid"`
+	Name  string   `json:"name"`
+	MIG   []string `json:"mig,omitempty"`
 }
 
 type pick struct {
@@ -110,11 +118,11 @@ func newResult(subject Subject, d *hook.Diagnosis, refusal *hook.Refusal) *Resul
 	r := &Result{
 		Version: 1, Subject: subject, Refused: refusal != nil, Problems: []problem{}, Request: d.Request,
 		DriverVersion: d.DriverVersion, CUDAVersion: d.CUDAVersion, DriverDir: d.DriverDir,
-		GPUs: []hook.ReportGPU{}, Env: append([]string{}, d.Env...), Skipped: append([]hook.Note{}, d.Skipped...),
+		GPUs: []device{}, Env: append([]string{}, d.Env...), Skipped: append([]hook.Note{}, d.Skipped...),
 		Files:     convert(d.Files, func(f hook.File) file { return file{f.Kind, f.Path, f.Source, f.Reason} }),
 		Links:     convert(d.Links, func(l hook.Link) link { return link{l.Path, l.Target, l.Reason} }),
-		Rewritten: convert(d.Loader, func(f hook.LoaderFile) string { return f.Path }),
-		Caches:    convert(d.Caches, func(c hook.Cache) cache { return cache{c.Path, string(c.Action), c.Source, c.Reason} }),
+		Rewritten: append([]string{}, d.Rewritten...),
+		Caches:    convert(d.Caches, func(c hook.Cache) cache { return cache{c.Path, c.Action, c.Source, c.Reason} }),
 	}
 	add := func(level page.Level, atStart bool, notes ...hook.Note) {
 		for _, n := range notes {
@@ -130,7 +138,7 @@ func newResult(subject Subject, d *hook.Diagnosis, refusal *hook.Refusal) *Resul
 	add(page.Note, false, d.Hints...)
 
 	for _, gpu := range d.GPUs {
-		entry := hook.ReportGPU{Index: gpu.Index, Minor: gpu.Minor, UUID: gpu.UUID, Name: gpu.Name}
+		entry := device{Index: gpu.Index, Minor: gpu.Minor, UUID: gpu.UUID, Name: gpu.Name}
 		for _, mig := range gpu.MIG {
 			entry.MIG = append(entry.MIG, mig.UUID)
 		}
