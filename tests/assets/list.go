@@ -4,7 +4,7 @@ package assets
 // left out is still fetched when a test first asks for it.
 var ForTests = []*Asset{
 	Runc, RuncCurrent, Crun, CrunOld,
-	PackageTools, QEMU,
+	PackageTools,
 	DockerCurrent, Containerd, Podman,
 	DockerClient, Systemd,
 	DockerOld, DockerNext, Buildx, ContainerdCurrent, PodmanCurrent, CompilerImage,

@@ -26,10 +26,4 @@ var (
 	PackageTools = &Asset{
 		Name: "package-tools", Debs: []string{"rpm", "lintian", "rpmlint"}, Dependencies: true,
 	}
-
-	// QEMU holds usr/bin/qemu-aarch64-static.
-	QEMU = &Asset{
-		Name: "qemu-aarch64", Debs: []string{"qemu-user-static"},
-		Finish: Script(`find usr/bin ! -type d ! -name qemu-aarch64-static -delete`),
-	}
 )

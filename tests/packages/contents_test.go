@@ -49,7 +49,7 @@ func TestOldGlibc(t *testing.T) {
 			h.Sh(fmt.Sprintf(`mkdir -p /old/lib64 /old/dev /old/proc; cp -a %s/lib64/*.so* /old/lib64/; ln -s lib64 /old/lib
 				test -e /old/lib64/libc-2.17.so; mount --rbind /dev /old/dev; mount --rbind /proc /old/proc
 				cp %s/usr/bin/qemu-aarch64-static /old/qemu; dpkg-deb -x %s /old`,
-				sysroot, simtest.AssetDir(t, assets.QEMU), h.fetch(dist(t), "gpuhook_*_"+arch+".deb")))
+				sysroot, simtest.AssetDir(t, assets.Emulators), h.fetch(dist(t), "gpuhook_*_"+arch+".deb")))
 			start := "chroot /old "
 			if arch == "arm64" {
 				start += "/qemu "
