@@ -89,6 +89,11 @@ func testStrategies(t *testing.T, n *node) {
 
 	pod := n.cri.RunPod(t, &podConfig{}, "")
 	n.want(t, pod.Start(t, byVariable(uuid(1))), has{})
+	// The device plugin can send two strategies at once, and its switches also where the node has no such devices.
+	both := byMounts("1")
+	both.CDIDevices = byCDI("k8s.device-plugin.nvidia.com/gpu=one").CDIDevices
+	both.Envs = append(both.Envs, daemons.Env("NVIDIA_GDS=enabled", "NVIDIA_MOFED=enabled", "NVIDIA_GDRCOPY=enabled")...)
+	n.want(t, pod.Start(t, both), gpus(gpu1))
 	n.With(t).WriteConfig(shippedSettings(t, `environment = "never"`, `environment = "always"`))
 	n.want(t, pod.Start(t, byVariable(uuid(1))), gpus(gpu1))
 }
@@ -112,16 +117,25 @@ func testAnnotations(t *testing.T, n *node) {
 }
 
 func testSharedCache(t *testing.T, n *node) {
-	n.With(t).WriteConfig(shippedSettings(t) + "[cache]\nallow-shared = true\n")
-	var got []string
-	for _, namespace := range []string{"red", "blue", "red"} {
-		pod := inNamespace(namespace)
-		pod.Annotations = map[string]string{"cache.gpuhook.io": "shared:training"}
-		id := n.cri.RunPod(t, pod, "").Start(t, byMounts("0"))
-		got = append(got, n.cri.Sh(t, id, "cd /root/.triton/cache; ls; touch "+namespace))
-	}
-	if want := []string{"", "", "red\n"}; !slices.Equal(got, want) {
-		t.Errorf("the pods found %q, want %q", got, want)
+	n.With(t).WriteConfig(shippedSettings(t, "allow-shared = false", "allow-shared = true"))
+	// Every pod claims to be of the first one's namespace.
+	claims := map[string]string{"cache.gpuhook.io": "shared:training", "io.kubernetes.cri.sandbox-namespace": "red"}
+	for _, c := range []struct {
+		name, namespace, handler string
+		config                   *containerConfig
+		finds                    string
+	}{
+		{"mounts", "red", "", byMounts("0"), ""},
+		{"cdi", "blue", "", byCDI("nvidia.com/gpu=0"), ""},
+		{"foreign", "red", "", byCDI("k8s.device-plugin.nvidia.com/gpu=one"), "mounts\n"},
+		{"shim", "blue", "gpuhook", &containerConfig{}, "cdi\n"},
+	} {
+		pod := inNamespace(c.namespace)
+		pod.Annotations, c.config.Annotations = claims, claims
+		id := n.cri.RunPod(t, pod, c.handler).Start(t, c.config)
+		if got := n.cri.Sh(t, id, "cd /root/.triton/cache; ls; touch "+c.name); got != c.finds {
+			t.Errorf("the %s pod found %q, want %q", c.name, got, c.finds)
+		}
 	}
 }
 
