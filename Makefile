@@ -61,8 +61,8 @@ gpu-check: build ## Make dist/gpu-check.tar.gz, a kit that checks gpuhook on a r
 	tar -C dist --owner=0 --group=0 -czf dist/gpu-check.tar.gz gpu-check
 
 IMAGE_ARCH ?= amd64
-image: files $(PROGRAMS:%=.build/$(IMAGE_ARCH)/%) ## Write the DaemonSet's OCI image to dist/; IMAGE_ARCH=arm64 for the other
-	packaging/kubernetes/image.sh .build/$(IMAGE_ARCH) $(IMAGE_ARCH) '$(VERSION)' '$(DIST)/gpuhook-image-$(IMAGE_ARCH).tar' \
+image: files $(PROGRAMS:%=.build/$(IMAGE_ARCH)/%) ## Write the DaemonSet's OCI image to dist/; IMAGE_ARCH=arm64 for the other, NVTX_DIR= adds headers
+	NVTX_DIR='$(NVTX_DIR)' packaging/kubernetes/image.sh .build/$(IMAGE_ARCH) $(IMAGE_ARCH) '$(VERSION)' '$(DIST)/gpuhook-image-$(IMAGE_ARCH).tar' \
 		.build/files/share/doc/gpuhook/third-party.txt.gz
 
 # golangci-lint runs go vet's checks too, as its govet linter.

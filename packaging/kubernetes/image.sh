@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: image.sh PROGRAM_DIR ARCH VERSION OUTPUT [NOTICE...]
+# Usage: [NVTX_DIR=...] image.sh PROGRAM_DIR ARCH VERSION OUTPUT [NOTICE...]
 #
 # Packs gpuhook's programs as the image localhost/gpuhook:latest, in an OCI
 # archive that "docker load" reads too. The same programs give the same bytes.
@@ -27,14 +27,22 @@ blob() {
 shopt -s inherit_errexit
 
 install -m755 "$programs"/gpuhook{,-nvml,-prestart,-runtime} "$work/root/bin"
-install -m644 "$(dirname "$0")/../../LICENSE" "${@:5}" "$work/root/licenses"
-pack "$work/root" bin licenses >"$work/layer.tar"
+packaging=$(dirname "$0")/..
+install -m644 "$packaging/../LICENSE" "${@:5}" "$work/root/licenses"
+folders=(bin licenses) licences=Apache-2.0
+if [ -n "${NVTX_DIR:-}" ]; then
+	# nvtx.sh expects the licences beside it.
+	cp "$packaging"/{nvtx.sh,../LICENSE,licenses/LLVM-exception.txt} "$work"
+	sh "$work/nvtx.sh" "$NVTX_DIR" "$work/root/share/gpuhook/include"
+	folders+=(share) licences+=' AND Apache-2.0 WITH LLVM-exception'
+fi
+pack "$work/root" "${folders[@]}" >"$work/layer.tar"
 gzip --no-name <"$work/layer.tar" >"$work/layer"
 
 cat >"$work/config" <<END
 {"architecture":"$arch","os":"linux",
 "config":{"Entrypoint":["/bin/gpuhook"],"Cmd":["--help"],"Env":["PATH=/bin"],
-"Labels":{"org.opencontainers.image.version":"$version","org.opencontainers.image.licenses":"Apache-2.0"}},
+"Labels":{"org.opencontainers.image.version":"$version","org.opencontainers.image.licenses":"$licences"}},
 "rootfs":{"type":"layers","diff_ids":["sha256:$(digest layer.tar)"]},"history":[{"created_by":"make image"}]}
 END
 config=$(blob config config.v1+json)

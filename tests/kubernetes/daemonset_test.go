@@ -33,8 +33,13 @@ var image = sync.OnceValues(func() ([]byte, error) {
 	}
 	defer os.RemoveAll(dir)
 	file := filepath.Join(dir, "image.tar")
-	out, err := exec.Command(checkout+"/packaging/kubernetes/image.sh", checkout+"/bin", runtime.GOARCH, "test", file).CombinedOutput()
+	nvtx, err := assets.NVTX.Dir()
 	if err != nil {
+		return nil, err
+	}
+	pack := exec.Command(checkout+"/packaging/kubernetes/image.sh", checkout+"/bin", runtime.GOARCH, "test", file)
+	pack.Env = append(os.Environ(), "NVTX_DIR="+nvtx+"/include")
+	if out, err := pack.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("image.sh: %w: %s", err, out)
 	}
 	return os.ReadFile(file)
@@ -66,7 +71,9 @@ func (n *node) runDaemonPod(t *testing.T, m *manifests, otherAddress ...string) 
 		case v.ConfigMap != nil && v.ConfigMap.Name == m.settings.Name:
 			volumes[v.Name] = dir + "/" + v.Name
 			for name, content := range m.settings.Data {
-				h.WriteFile(volumes[v.Name]+"/"+name, content, 0o644)
+				// The kubelet's layout: links, in a folder that is open to all.
+				h.WriteFile(volumes[v.Name]+"/..1/"+name, content, 0o644)
+				h.Sh("cd " + volumes[v.Name] + "; chmod 777 .; ln -sfn ..1 ..data; ln -s ..data/" + name)
 			}
 		default:
 			t.Fatalf("cannot provide volume %s", v.Name)
@@ -156,7 +163,7 @@ func (n *node) stop(t *testing.T, container, pod string) {
 func TestDaemonSet(t *testing.T) {
 	t.Parallel()
 	m := build(t)
-	n := &node{Host: simtest.New(t, simhost.Options{Cgroups: simhost.V1, Layers: daemons.Containerd2, NoPrograms: true})}
+	n := &node{Host: simtest.New(t, simhost.Options{Cgroups: simhost.V1, Layers: daemons.Containerd2, NoPrograms: true, NoNVTX: true})}
 	daemons.WriteContainerdConfig(n.Host, 3)
 	const administrators = "[log]\nlevel = \"info\"\n"
 	n.WriteConfig(administrators)
@@ -182,8 +189,11 @@ func TestDaemonSet(t *testing.T) {
 	running = append(running, shimPod.Start(t, byMounts("0")))
 
 	// A rollout: the node's programs differ from the image's, and so do its settings.
-	n.Sh("echo >>/opt/gpuhook/bin/gpuhook-prestart")
-	m.settings.Data["config.toml"] = shippedSettings(t, "namespaces = []", `namespaces = ["default"]`)
+	n.Sh("echo >>/opt/gpuhook/bin/gpuhook-prestart; echo >>/opt/gpuhook/share/gpuhook/include/nvtx3/nvToolsExt.h")
+	m.settings.Data["config.toml"] = shippedSettings(t, "namespaces = []", `namespaces = ["default"]`,
+		"allow-shared = false", "allow-shared = true", `max-size = "20GiB"`, "max-size = 0\nfolder = '/var/tmp/store'")
+	plugin := &m.daemonSet.Spec.Template.Spec.Containers[0]
+	plugin.Args = append(plugin.Args, "--prune-every=100ms")
 	next := n.runDaemonPod(t, m, "127.0.0.1:9480")
 	if !strings.Contains(next.installLog, "installed the programs") || strings.Contains(next.installLog, "warning") {
 		t.Errorf("the second install says:\n%s", next.installLog)
@@ -195,6 +205,19 @@ func TestDaemonSet(t *testing.T) {
 	}
 	n.stop(t, old.plugin, old.id)
 	running = append(running, both, pod.Start(t, byMounts("0")))
+
+	// The node has no timer, so the plugin prunes, and spares what is in use.
+	sharing := func(name string) string {
+		return pod.Start(t, &containerConfig{Envs: daemons.Env("GPUHOOK_CACHE=shared:" + name)})
+	}
+	kept, ended := sharing("kept"), sharing("ended")
+	const write = "cd /root/.triton/cache; touch kernel"
+	n.cri.Sh(t, kept, write)
+	n.Sh("ls /var/tmp/store/caches/*.kept.*/tools/triton/kernel -d /var/tmp/store/caches/*.ended.*")
+	_, err := n.cri.StopContainer(t.Context(), &runtimeapi.StopContainerRequest{ContainerId: ended})
+	simtest.Check(t, err)
+	await(t, "the prune", func() bool { return n.Sh("ls /var/tmp/store/caches") == "0.default.kept."+runtime.GOARCH+"\n" })
+	n.cri.Sh(t, kept, write)
 
 	// A removal.
 	n.stop(t, next.plugin, next.id)

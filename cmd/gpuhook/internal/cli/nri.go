@@ -6,6 +6,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/containerd/nri/pkg/api"
 	"github.com/spf13/cobra"
@@ -23,7 +24,7 @@ func nriCommand() *cobra.Command {
 		Long: `Run as a plugin of containerd's Node Resource Interface, which makes the shim's
 edits to every container that asks for GPUs, headers or caches. The node then
 needs no runtime handler. It runs until it is stopped, reconnects when containerd
-restarts, and serves /healthz and /metrics.`,
+restarts, prunes the shared caches, and serves /healthz and /metrics.`,
 		Example: `  sudo gpuhook nri
   gpuhook nri --root=/proc/1/root --program-dir=/opt/gpuhook/bin   # in a pod`,
 		Args: noSubcommand,
@@ -38,6 +39,7 @@ restarts, and serves /healthz and /metrics.`,
 	flags.StringVar(&options.Listen, "listen", nriAddress, "address of /healthz and /metrics; empty for none")
 	flags.StringVar(&options.Root, "root", "", "where a pod sees the node's root folder")
 	flags.StringVar(&options.ProgramDir, "program-dir", "", "the node's folder with gpuhook-prestart (default: this program's)")
+	flags.DurationVar(&options.PruneEvery, "prune-every", time.Hour, "how often to prune shared caches to [cache] max-size; 0 for never")
 	cmd.AddCommand(nriInstallCommand(), nriHealthCommand())
 	return cmd
 }
@@ -49,7 +51,8 @@ func nriInstallCommand() *cobra.Command {
 		Short: "Copy gpuhook's programs and settings onto a node",
 		Long: `Copy the four programs from this one's folder, all in one step, and then the
 settings to /etc/gpuhook/config.toml. Settings that were written on the node are
-kept beside that file. The DaemonSet runs this before the plugin.`,
+kept beside that file. NVTX headers in ../share/gpuhook are copied along with the
+programs. The DaemonSet runs this before the plugin.`,
 		Example: `  gpuhook nri install --settings=/settings/config.toml`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -20,6 +20,9 @@ import (
 
 var programs = []string{"gpuhook", "gpuhook-nvml", spec.HookName, "gpuhook-runtime"}
 
+// headerDir is where the hook looks for NVTX headers, from its own folder.
+const headerDir = "../share/gpuhook/include/nvtx3"
+
 // Installation says what to put on a node.
 type Installation struct {
 	// From holds the programs, and Dir gets them.
@@ -50,6 +53,9 @@ func (in Installation) Run(w io.Writer) error {
 		return fmt.Errorf("install into %s: %w", dir, err)
 	}
 	defer parent.Close()
+	if err := installHeaders(filepath.Join(in.From, headerDir), filepath.Join(dir, headerDir)); err != nil {
+		return fmt.Errorf("install the NVTX headers: %w", err)
+	}
 	if err := installPrograms(w, in.From, dir); err != nil {
 		return fmt.Errorf("install into %s: %w", dir, err)
 	}
@@ -123,6 +129,32 @@ func installPrograms(w io.Writer, from, dir string) error {
 	}
 	fmt.Fprintf(w, "installed the programs in %s\n", dir)
 	return nil
+}
+
+// installHeaders replaces file by file and removes nothing, as running containers
+// have the folder mounted.
+func installHeaders(from, dir string) error {
+	if _, err := os.Stat(from); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	source := os.DirFS(from)
+	return fs.WalkDir(source, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		target := filepath.Join(dir, name)
+		if entry.IsDir() {
+			return os.MkdirAll(target, 0o755)
+		}
+		data, err := fs.ReadFile(source, name)
+		if err != nil {
+			return err
+		}
+		if old, err := os.ReadFile(target); err == nil && bytes.Equal(old, data) {
+			return nil
+		}
+		return renameio.WriteFile(target, data, 0o644, renameio.WithTempDir(filepath.Dir(dir)))
+	})
 }
 
 // checkOurs refuses a folder such as /usr/bin, whose other files a swap would take away.

@@ -41,6 +41,8 @@ type Options struct {
 	Socket string
 	// Listen is the address of the health and metrics endpoints; "" means none.
 	Listen string
+	// PruneEvery is the time between prunes of the shared caches; 0 means none.
+	PruneEvery time.Duration
 }
 
 // Serve runs the plugin until ctx ends, and reconnects whenever it must. With
@@ -75,6 +77,9 @@ func Serve(ctx context.Context, o Options) error {
 		}()
 	}
 	go p.keepWarm(ctx)
+	if o.PruneEvery > 0 {
+		go p.keepPruned(ctx, o.PruneEvery)
+	}
 
 	trouble := changes{log: p.log}
 	for {
