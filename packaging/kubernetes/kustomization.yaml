@@ -3,6 +3,7 @@ kind: Kustomization
 namespace: gpuhook
 resources:
   - namespace.yaml
+  - quota.yaml
   - daemonset.yaml
   - runtimeclass.yaml
 # The name gets a hash of the content, so that new settings start a rollout.

@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,6 +21,7 @@ import (
 
 type manifests struct {
 	namespace    corev1.Namespace
+	quota        corev1.ResourceQuota
 	settings     corev1.ConfigMap
 	daemonSet    appsv1.DaemonSet
 	runtimeClass nodev1.RuntimeClass
@@ -38,6 +40,7 @@ func build(t *testing.T) *manifests {
 	m := &manifests{}
 	expected := map[metav1.TypeMeta]any{
 		{APIVersion: "v1", Kind: "Namespace"}:                &m.namespace,
+		{APIVersion: "v1", Kind: "ResourceQuota"}:            &m.quota,
 		{APIVersion: "v1", Kind: "ConfigMap"}:                &m.settings,
 		{APIVersion: "apps/v1", Kind: "DaemonSet"}:           &m.daemonSet,
 		{APIVersion: "node.k8s.io/v1", Kind: "RuntimeClass"}: &m.runtimeClass,
@@ -69,9 +72,11 @@ func TestManifests(t *testing.T) {
 	selector, err := metav1.LabelSelectorAsSelector(set.Selector)
 	simtest.Check(t, err)
 	update := set.UpdateStrategy.RollingUpdate
+	quoted := m.quota.Spec.ScopeSelector.MatchExpressions[0].Values
 	for claim, holds := range map[string]bool{
 		"the selector matches the pods":        !selector.Empty() && selector.Matches(labels.Set(set.Template.Labels)),
 		"all is in one namespace":              m.daemonSet.Namespace == m.namespace.Name && m.settings.Namespace == m.namespace.Name,
+		"a quota admits the pods' priority":    m.quota.Namespace == m.namespace.Name && slices.Contains(quoted, set.Template.Spec.PriorityClassName),
 		"the RuntimeClass is in none":          m.runtimeClass.Namespace == "",
 		"new settings start a rollout":         strings.HasPrefix(m.settings.Name, "gpuhook-settings-"),
 		"a new pod is ready before one goes":   update.MaxUnavailable.String() == "0" && update.MaxSurge.String() != "0",
