@@ -161,7 +161,7 @@ func (p *planner) placeData(f driver.File) {
 // whether it can be one. Builds and start scripts write that file themselves,
 // which a link into our read-only folder would fail. It names no version.
 func (p *planner) writeICD(f driver.File) bool {
-	if p.readOnlyRoot() || p.exists(f.Path) || !p.makeRoom(path.Dir(f.Path)) {
+	if p.readOnlyRoot() || p.imageOwnsICD(f.Path) || !p.makeRoom(path.Dir(f.Path)) {
 		return false
 	}
 	if f.Content == nil {
@@ -170,6 +170,22 @@ func (p *planner) writeICD(f driver.File) bool {
 			return false
 		}
 	}
-	p.loaderFiles = append(p.loaderFiles, loaderFile{Path: f.Path, Content: f.Content})
+	p.planLoaderFile(loaderFile{Path: f.Path, Content: f.Content})
 	return true
+}
+
+// imageOwnsICD tells a vendor file of the image's from an empty leftover, and
+// from what an earlier start wrote: the bare name of the driver's library. The
+// format has no room for a mark.
+func (p *planner) imageOwnsICD(file string) bool {
+	info := p.stat(file)
+	if !info.Exists {
+		return false
+	}
+	if info.Place != rootfs.Image || p.root.Readlink(file) != "" {
+		return true
+	}
+	text, err := p.root.ReadFile(file, maxTextFile)
+	name := strings.TrimSpace(string(text))
+	return err != nil || name != "" && (!strings.HasPrefix(name, "libnvidia-opencl.so") || strings.ContainsAny(name, "/\n"))
 }
