@@ -160,7 +160,10 @@ func TestWithoutRootItSaysWhatItCannotSee(t *testing.T) {
 	h.WriteFile("/etc/gpuhook/config.toml", "", 0o600)
 	h.WriteFile("/etc/cdi/nvidia.yaml", "", 0o600)
 	examine(t, h, user).has("unseen:settings unseen:gpu unseen:cdi").says("/dev/nvidia3 has mode 0660", "ok gpu: GPU 2")
-	h.Sh("chmod 660 /dev/nvidiactl")
+	h.Sh("chmod 660 /dev/nvidiactl; mkdir -p /dev/nvidia-caps; chmod 755 /dev/nvidia-caps")
 	examine(t, h, user).has("warning:nodes unseen:settings unseen:gpu unseen:dev-char unseen:cdi").mend()
 	examine(t, h, user).has("unseen:settings unseen:cdi")
+	if mode := h.Sh("stat -c %a /dev/nvidia-caps"); mode != "755\n" {
+		t.Errorf("the fix left /dev/nvidia-caps with mode %s", mode)
+	}
 }

@@ -119,7 +119,7 @@ func (v *visit) checkNodes(found *hook.Survey) {
 		message, fix := splitAdvice(err, "")
 		switch {
 		case errors.Is(err, fs.ErrPermission):
-			v.warn("nodes", "sudo chmod a+rw /dev/nvidia[0-9c-]*", "rootless containers of this user will be refused: %v", err)
+			v.warn("nodes", "sudo chmod a+rw /dev/nvidiactl /dev/nvidia[0-9]* /dev/nvidia-uvm*", "rootless containers of this user will be refused: %v", err)
 		case fix == "":
 			v.fail("nodes", "ls -l /dev/nvidia*", "%s", message)
 		case v.host.Settings.Driver.LoadModules:
