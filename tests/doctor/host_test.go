@@ -48,7 +48,7 @@ func TestDriverFaults(t *testing.T) {
 		"a lost GPU":       {fault(simgpu.Fault{Code: simgpu.GPULost}), "error:gpu", "ok gpu: GPU 2 "},
 		"a GPU to reset":   {fault(simgpu.Fault{Code: simgpu.ResetRequired}), "error:gpu", "$ sudo nvidia-smi --gpu-reset --id=0000:3c:00.0"},
 		"MIG, no instance": {func(m *simgpu.Machine) { m.GPUs[0].MIGEnabled = true }, "warning:gpu", "has no instance"},
-		"no persistence":   {func(m *simgpu.Machine) { m.GPUs[2].Persistence = false }, "warning:persistence", "off on GPU 2,"},
+		"no persistence":   {func(m *simgpu.Machine) { m.GPUs[2].Persistence = false }, "warning:persistence", "off on GPU 2, so the first use after a pause waits seconds for the driver; nvidia-persistenced can set it at each boot $ sudo nvidia-smi --persistence-mode=1\n"},
 		"no nvidia-uvm":    {func(m *simgpu.Machine) { m.UVMUnloaded = true }, "warning:nodes unseen:dev-char", "$ sudo modprobe nvidia-uvm"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -15,6 +15,8 @@ import (
 	"github.com/gpuhook/gpuhook/nvml"
 )
 
+const persist = "sudo nvidia-smi --persistence-mode=1"
+
 func (v *visit) checkDriver(context.Context) {
 	found, err := v.host.Survey()
 	if err != nil {
@@ -46,7 +48,7 @@ func (v *visit) checkNVML(found *hook.Survey) {
 		v.unseen("gpu", "the GPUs, which root can see: %v", err)
 		return
 	case errors.Is(err, nvml.ErrDeadline):
-		v.fail("nvml", "sudo nvidia-smi --persistence-mode=1", "%v; doctor's own limit is --timeout", err)
+		v.fail("nvml", persist, "%v; doctor's own limit is --timeout", err)
 	case errors.Is(err, nvml.ErrMismatch):
 		v.fail("nvml", "sudo reboot", "%v", err)
 	case err != nil:
@@ -76,8 +78,8 @@ func (v *visit) checkNVML(found *hook.Survey) {
 	switch {
 	case found.Platform != "linux" || working == 0: // WSL and Jetson have no such mode.
 	case len(idle) > 0:
-		v.warn("persistence", "sudo systemctl enable --now nvidia-persistenced || sudo nvidia-smi --persistence-mode=1",
-			"persistence mode is off on GPU %s, so the first use after a pause waits seconds for the driver", strings.Join(idle, ", "))
+		v.warn("persistence", persist,
+			"persistence mode is off on GPU %s, so the first use after a pause waits seconds for the driver; nvidia-persistenced can set it at each boot", strings.Join(idle, ", "))
 	default:
 		v.ok("persistence", "persistence mode is on")
 	}
