@@ -120,6 +120,19 @@ func TestHostFaultsAndTheirFixes(t *testing.T) {
 		{name: "the toolkit's other key", fault: "echo 'nvidia-container-cli.user = \"a:b\"' >" + theirs, want: "warning:settings", says: "no equivalent", mend: "rm " + theirs},
 		{name: "no-cgroups", fault: "echo nvidia-container-cli.no-cgroups = true >" + theirs, want: "warning:settings", says: "Unknown Error", mend: "rm " + theirs},
 		{
+			name: "no-cgroups, beside a file of ours", fault: ": >" + ours + "; echo nvidia-container-cli.no-cgroups = true >" + theirs,
+			want: "warning:settings", says: "$ sudoedit " + theirs, mend: "rm " + ours + " " + theirs,
+		},
+		{
+			name: "edit-cgroup, beside the toolkit's file", fault: ": >" + theirs + "; echo devices.edit-cgroup = false >" + ours,
+			want: "warning:settings", says: "$ sudoedit " + ours, mend: "rm " + ours + " " + theirs,
+		},
+		{name: "a root with no driver", fault: "echo 'driver.root = \"/opt\"' >" + ours, want: "error:driver unseen:gpu", says: "$ sudoedit " + ours, mend: "rm " + ours},
+		{
+			name: "no probe", fault: "mv " + simhost.BinDir + "/gpuhook-nvml /tmp", want: "error:programs unseen:gpu", says: "lacks gpuhook-nvml",
+			mend: "mv /tmp/gpuhook-nvml " + simhost.BinDir,
+		},
+		{
 			name: "the toolkit's program", fault: "cp /bin/true /usr/bin/nvidia-ctk", want: "warning:toolkit", says: "/usr/bin/nvidia-ctk $ sudo apt-get install gpuhook-nvidia-compat",
 			mend: "ln -sf " + simhost.BinDir + "/gpuhook /usr/bin/nvidia-ctk",
 		},

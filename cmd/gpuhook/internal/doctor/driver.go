@@ -23,6 +23,8 @@ func (v *visit) checkDriver(context.Context) {
 		otherwise := installDriver()
 		if errors.Is(err, nvml.ErrMismatch) {
 			otherwise = "sudo reboot"
+		} else if movesDriver(v.host) {
+			otherwise = edit(v.fileThatSets(movesDriver))
 		}
 		message, fix := splitAdvice(err, otherwise)
 		v.fail("driver", fix, "%s", message)
@@ -41,12 +43,16 @@ func (v *visit) checkDriver(context.Context) {
 	v.checkNodes(found)
 }
 
+// movesDriver reports whether the settings look for the driver where no package puts it.
+func movesDriver(h *hook.Host) bool { return cmp.Or(h.Settings.Driver.Root, "/") != "/" }
+
 func (v *visit) checkNVML(found *hook.Survey) {
 	inventory, err := found.Inventory, found.InventoryError
 	switch {
 	case errors.Is(err, nvml.ErrPermission) && os.Geteuid() != 0:
 		v.unseen("gpu", "the GPUs, which root can see: %v", err)
 		return
+	case err != nil && v.lacks("gpuhook-nvml"): // The check of the programs has the cause and the fix.
 	case errors.Is(err, nvml.ErrDeadline):
 		v.fail("nvml", persist, "%v; doctor's own limit is --timeout", err)
 	case errors.Is(err, nvml.ErrMismatch):

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/cdi"
+	"github.com/gpuhook/gpuhook/hook"
 )
 
 const settingsFile = "/etc/gpuhook/config.toml"
@@ -37,10 +38,19 @@ func (v *visit) checkSettings(context.Context) {
 	for _, note := range s.Notes {
 		v.warn("settings", edit(s.ToolkitFile), "%s", note)
 	}
-	if !s.Devices.EditCgroup && os.Geteuid() == 0 {
-		v.warn("settings", edit(cmp.Or(s.File, s.ToolkitFile)), "[devices] edit-cgroup is off, or the toolkit's no-cgroups is on, so under the hook alone "+
+	if off := func(h *hook.Host) bool { return !h.Settings.Devices.EditCgroup }; off(v.host) && os.Geteuid() == 0 {
+		v.warn("settings", edit(v.fileThatSets(off)), "[devices] edit-cgroup is off, or the toolkit's no-cgroups is on, so under the hook alone "+
 			"containers get \"NVML: Unknown Error\"; rootless engines do not need that setting")
 	}
+}
+
+// fileThatSets returns the toolkit's file if that alone has a setting, and else ours.
+func (v *visit) fileThatSets(isSet func(*hook.Host) bool) string {
+	s := &v.host.Settings
+	if s.ToolkitFile != "" && isSet(hook.Load(hook.Options{ConfigFile: os.DevNull, ToolkitConfigFile: s.ToolkitFile})) {
+		return s.ToolkitFile
+	}
+	return s.File
 }
 
 // checkHost checks what needs neither a driver nor an engine.
@@ -60,15 +70,14 @@ func (v *visit) checkHost(context.Context) {
 
 var programs = [...]string{"gpuhook-prestart", "gpuhook-runtime", "gpuhook-nvml"}
 
+func (v *visit) lacks(program string) bool {
+	file, _ := v.host.Program(program) // An empty path is missing too.
+	return unix.Access(file, unix.X_OK) != nil
+}
+
 func (v *visit) checkPrograms() {
-	var missing []string
-	var file string
-	for _, name := range programs {
-		file, _ = v.host.Program(name) // An empty path is missing too.
-		if unix.Access(file, unix.X_OK) != nil {
-			missing = append(missing, name)
-		}
-	}
+	missing := slices.DeleteFunc(slices.Clone(programs[:]), func(name string) bool { return !v.lacks(name) })
+	file, _ := v.host.Program(programs[0])
 	if len(missing) > 0 {
 		v.fail("programs", reinstall("gpuhook"), "%s lacks %s", filepath.Dir(file), strings.Join(missing, " and "))
 	} else {
