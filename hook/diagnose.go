@@ -99,6 +99,7 @@ func (h *Host) Diagnose(b *spec.Bundle, shim bool) (*Diagnosis, error) {
 func (e *examiner) examine() {
 	e.inspectPrograms()
 	e.completePicks()
+	e.hintAtNoCUDA()
 	e.nameCapabilities()
 	if value, seen, count := e.cudaSees(); seen > 0 && seen < count {
 		e.hint("cuda-visible-devices", "CUDA_VISIBLE_DEVICES=%.100q lets CUDA see only %d of the %d granted devices, which are numbered from 0 inside the container",
@@ -110,6 +111,14 @@ func (e *examiner) examine() {
 	}
 	if e.Request.NVTX {
 		e.checkLegacyNVTX()
+	}
+}
+
+// hintAtNoCUDA says why a container that has the driver has no libcuda.
+func (e *examiner) hintAtNoCUDA() {
+	given := slices.ContainsFunc(e.Files, func(f File) bool { return strings.HasPrefix(path.Base(f.Path), "libcuda.so") })
+	if q := e.Request; e.DriverDir != "" && q.Driver && !given && !slices.Contains(q.Capabilities, "compute") {
+		e.hint("no-compute", "it gets no libcuda, as its capabilities (%s) lack compute; add that to NVIDIA_DRIVER_CAPABILITIES", strings.Join(q.Capabilities, ","))
 	}
 }
 

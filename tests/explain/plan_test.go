@@ -157,6 +157,9 @@ func TestDiagnoses(t *testing.T) {
 		"no libnvToolsExt": {env: []string{gpu0}, script: cuda129 + nvtxHeader, want: "note:nvtx-library", says: "CUDA 12.9 removed and no header can replace"},
 		"no plain header":  {env: []string{gpu0}, script: cuda129 + nvtxLibrary, want: "note:nvtx-header", says: "-I/usr/local/cuda/include/nvtx3"},
 
+		"no compute":           {env: []string{gpu0, "NVIDIA_DRIVER_CAPABILITIES=utility"}, want: "note:no-compute", says: "its capabilities (utility) lack compute"},
+		"video brings libcuda": {env: []string{gpu0, "NVIDIA_DRIVER_CAPABILITIES=video"}, says: "libcuda.so.1 " + ourLibs},
+
 		"asks for nothing": {want: "note:no-request", says: "gets nothing note it asks for no GPU, as NVIDIA_VISIBLE_DEVICES is not set"},
 		"void":             {env: []string{"NVIDIA_VISIBLE_DEVICES=void"}, want: "note:no-request", says: `="void" asks for no GPU`},
 		"headers alone":    {env: []string{"GPUHOOK_NVTX=on"}, want: "note:no-request", says: "NVTX headers on from GPUHOOK_NVTX"},
