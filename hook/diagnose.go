@@ -131,7 +131,11 @@ func (e *examiner) nameCapabilities() {
 			continue
 		}
 		names := slices.DeleteFunc(slices.Clone(e.driverFiles[at].Capabilities), func(name string) bool { return !slices.Contains(e.Request.Capabilities, name) })
-		if len(names) > 0 {
+		switch {
+		case len(names) == 0:
+		case f.Reason == driver.Usual:
+			f.Reason = "for " + strings.Join(names, ", ")
+		default:
 			f.Reason = "for " + strings.Join(names, ", ") + ": " + f.Reason
 		}
 	}

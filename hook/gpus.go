@@ -205,6 +205,10 @@ func (p *planner) checkCUDAVisibleDevices() {
 	if seen > 0 || count == 0 {
 		return
 	}
+	numbers := "the only one is number 0; use that"
+	if count > 1 {
+		numbers = fmt.Sprintf("they are numbered from 0 to %d; use those numbers", count-1)
+	}
 	p.warn("cuda-visible-devices", "CUDA_VISIBLE_DEVICES=%.100q hides every granted GPU, so cuInit will fail with CUDA_ERROR_NO_DEVICE: "+
-		"inside the container they are numbered from 0 to %d; use those numbers, or unset the variable", value, count-1)
+		"inside the container %s, or unset the variable", value, numbers)
 }

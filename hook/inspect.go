@@ -48,8 +48,12 @@ func (h *Host) Inspect(pid int, b *spec.Bundle) (*Diagnosis, error) {
 		e.inspectPrepared(live)
 		e.checkNodes(pid)
 	case !e.Request.Empty():
-		e.fault("not-prepared", "it asks for GPUs, headers or caches, but gpuhook did not run when it started; "+
-			"start it with --runtime gpuhook, --gpus or a CDI device, and check the engine with `gpuhook doctor`")
+		asked := "it asks for headers or caches"
+		if e.Request.Driver {
+			asked = e.asked()
+		}
+		e.fault("not-prepared", "gpuhook did not run when it started, although %s; "+
+			"start it with --runtime gpuhook, --gpus or a CDI device, and check the engine with `gpuhook doctor`", asked)
 	case unread == nil:
 		e.hintAtNoRequest()
 	}

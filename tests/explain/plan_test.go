@@ -21,7 +21,7 @@ func TestThePlanIsWhatTheContainerGets(t *testing.T) {
 	b := newBundle(t, h, simhost.BundleOptions{Env: []string{"NVIDIA_VISIBLE_DEVICES=1,2:1", "NVIDIA_REQUIRE_CUDA=cuda>=12.0"}, UID: 1234})
 	a := askBundle(t, h, b, viaShim).has().says("through the shim: gets 2 GPUs", "devices 1,2:1 from NVIDIA_VISIBLE_DEVICES",
 		"capabilities compute,utility default", "requires cuda>=12.0 from NVIDIA_REQUIRE_CUDA", "1 3 "+m.GPUs[1].UUID, m.GPUs[2].MIG[1].UUID,
-		"/dev/nvidia3 195:3 GPU 1", "Programs in /usr/local/nvidia/bin nvidia-smi for utility:", "NVTX headers /usr/local/include/nvtx3", "Skipped")
+		"/dev/nvidia3 195:3 GPU 1", "Programs in /usr/local/nvidia/bin nvidia-smi for utility nvidia-debugdump", "NVTX headers /usr/local/include/nvtx3", "Skipped")
 	if want := fmt.Sprintf("[{1 3 %s []} {2 0 %s [%s]}]", m.GPUs[1].UUID, m.GPUs[2].UUID, m.GPUs[2].MIG[1].UUID); fmt.Sprint(a.GPUs) != want {
 		t.Errorf("got the GPUs %v, want %s", a.GPUs, want)
 	}
@@ -140,15 +140,16 @@ func TestDiagnoses(t *testing.T) {
 		mounts      []specs.Mount
 		want, says  string
 	}{
-		"healthy":            {env: []string{all, "CUDA_VISIBLE_DEVICES=2,1,0"}, says: "gets 3 GPUs"},
-		"every GPU hidden":   {env: []string{gpu0, "CUDA_VISIBLE_DEVICES=2"}, want: "warning:cuda-visible-devices", says: "hides every granted GPU"},
-		"some GPUs hidden":   {env: []string{all, "CUDA_VISIBLE_DEVICES=0,5,1"}, want: "note:cuda-visible-devices", says: "only 1 of the 3"},
-		"shm, one GPU":       {env: []string{gpu0}, shm: "64m", want: "note:shm-small", says: "only 64MiB"},
-		"shm, three GPUs":    {env: []string{all}, shm: "64m", want: "warning:shm-small", says: "--shm-size"},
-		"shm, below default": {env: []string{all}, shm: "8m", want: "note:shm-small", says: "only 8MiB"},
-		"noexec cache":       {env: []string{gpu0, "TRITON_CACHE_DIR=/c/t"}, mounts: tmpfs("/c", "noexec"), want: "warning:cache-noexec", says: `"/c/t"`},
-		"unwritable cache":   {env: []string{gpu0, "HF_HOME=/c/hf"}, mounts: tmpfs("/c", "ro"), want: "warning:cache-unwritable", says: `"/c/hf"`},
-		"volume on the path": {env: []string{gpu0, "LD_LIBRARY_PATH=/c/lib"}, mounts: tmpfs("/c", "rw"), want: "note:unseen", says: `"/c/lib"`},
+		"healthy":             {env: []string{all, "CUDA_VISIBLE_DEVICES=2,1,0"}, says: "gets 3 GPUs"},
+		"every GPU hidden":    {env: []string{gpu0, "CUDA_VISIBLE_DEVICES=2"}, want: "warning:cuda-visible-devices", says: "hides every granted GPU, so cuInit will fail with CUDA_ERROR_NO_DEVICE: inside the container the only one is number 0;"},
+		"all of three hidden": {env: []string{all, "CUDA_VISIBLE_DEVICES=3"}, want: "warning:cuda-visible-devices", says: "numbered from 0 to 2"},
+		"some GPUs hidden":    {env: []string{all, "CUDA_VISIBLE_DEVICES=0,5,1"}, want: "note:cuda-visible-devices", says: "only 1 of the 3"},
+		"shm, one GPU":        {env: []string{gpu0}, shm: "64m", want: "note:shm-small", says: "only 64MiB"},
+		"shm, three GPUs":     {env: []string{all}, shm: "64m", want: "warning:shm-small", says: "--shm-size"},
+		"shm, below default":  {env: []string{all}, shm: "8m", want: "note:shm-small", says: "only 8MiB"},
+		"noexec cache":        {env: []string{gpu0, "TRITON_CACHE_DIR=/c/t"}, mounts: tmpfs("/c", "noexec"), want: "warning:cache-noexec", says: `"/c/t"`},
+		"unwritable cache":    {env: []string{gpu0, "HF_HOME=/c/hf"}, mounts: tmpfs("/c", "ro"), want: "warning:cache-unwritable", says: `"/c/hf"`},
+		"volume on the path":  {env: []string{gpu0, "LD_LIBRARY_PATH=/c/lib"}, mounts: tmpfs("/c", "rw"), want: "note:unseen", says: `"/c/lib"`},
 		"musl": {
 			env: []string{gpu0}, want: "warning:musl", says: "needs glibc",
 			script: "rm -r lib64 bin/sh usr/bin/env bin/true; cp -L " + simtest.AssetDir(t, assets.Musl) + "/lib/x86_64-linux-musl/libc.so lib/ld-musl-x86_64.so.1",

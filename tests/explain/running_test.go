@@ -86,7 +86,7 @@ func TestRunningContainer(t *testing.T) {
 		b := newBundle(t, h, env(gpu0))
 		h.WriteFile(b.Rootfs+"/usr/local/gpuhook/report.json", `{"version": 1, "gpus": [{"uuid": "GPU-forged"}]}`, 0o644)
 		b.Start(plain, "sleep", "600")
-		ask(t, h, "--container", b.ID).has("error:not-prepared").says("was given no GPU", "libcuda.so.1 not found")
+		ask(t, h, "--container", b.ID).has("error:not-prepared").says("was given no GPU", `NVIDIA_VISIBLE_DEVICES asks for "0"`, "libcuda.so.1 not found")
 	})
 	t.Run("a report that was tampered with", func(t *testing.T) {
 		b := newBundle(t, h, env(gpu0))

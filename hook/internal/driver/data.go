@@ -40,7 +40,7 @@ func (s *search) addData(pattern, capability string) {
 // tells whether there were any.
 func (s *search) addInFolder(found []candidate, place, capability string) (added bool) {
 	for _, c := range found {
-		f := File{Kind: Data, Source: c.source, Path: path.Join(place, c.name), Capabilities: []string{capability}, Reason: "in the catalogue"}
+		f := File{Kind: Data, Source: c.source, Path: path.Join(place, c.name), Capabilities: []string{capability}, Reason: Usual}
 		if ext := path.Ext(c.name); ext == ".json" || ext == ".icd" {
 			text, err := os.ReadFile(c.source)
 			if err == nil {

@@ -138,3 +138,6 @@ type Skip struct {
 	// usual, and of interest only to someone who asks.
 	Warn bool
 }
+
+// Usual is the Reason of a file that its capabilities always bring.
+const Usual = "a part of the driver"

@@ -150,7 +150,7 @@ func (s *search) addCatalogue() {
 	for _, row := range catalogue() {
 		capabilities := []string{row.Capability}
 		for i, name := range row.Libraries {
-			if !s.addLibrary(s.lookup(name), capabilities, "in the catalogue") && i == 0 {
+			if !s.addLibrary(s.lookup(name), capabilities, Usual) && i == 0 {
 				s.skip(name, s.whyMissing(name), true, row.Capability)
 			}
 		}

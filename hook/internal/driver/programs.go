@@ -27,7 +27,7 @@ func (s *search) programDirs() []string {
 // addProgram tells whether it found the program. A script is taken only on an
 // administrator's word: a distribution's wrapper names paths of the host.
 func (s *search) addProgram(name, capability string, extra bool) bool {
-	dirs, reason := []string{path.Dir(name)}, "in the catalogue"
+	dirs, reason := []string{path.Dir(name)}, Usual
 	if !path.IsAbs(name) {
 		dirs = s.programDirs()
 	}
