@@ -232,7 +232,10 @@ func TestRootfs(t *testing.T) {
 	askAs(t, h, simhost.UserID, base...).has().says("gets 1 GPU")
 	ask(t, h, base[:4]...).has("note:shm-small")
 
+	simtest.Check(t, b.WriteSpec(plain))
 	for args, want := range map[string]string{
+		"trainer":                              `2 say what "trainer" is: put --container`,
+		"--rootfs " + b.Dir:                    "1 it is an OCI bundle; use --bundle",
 		"":                                     "2 give one of",
 		"--pid 5 --bundle x":                   "2 give one of",
 		"--bundle x -e A=b":                    "2 --env goes only with --rootfs",

@@ -28,12 +28,17 @@ func explainCommand() *cobra.Command {
 reason, and which libcuda its loader opens. Nothing is changed.
 
 The exit status is 1 if the start would be refused, or if a running container
-cannot use the GPUs that it asked for.`,
+never got its GPUs or has lost them. A warning does not change it.`,
 		Example: `  sudo gpuhook explain --container trainer
   sudo gpuhook explain --bundle /run/bundles/job
   gpuhook explain --rootfs ./rootfs -e NVIDIA_VISIBLE_DEVICES=0 --user 1000
   sudo gpuhook explain --pid 4242 --json | jq .loader`,
-		Args: cobra.NoArgs,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return usageErrorf("say what %q is: put --container, --pid, --bundle or --rootfs before it", args[0])
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := f.check(cmd); err != nil {
 				return err

@@ -108,6 +108,9 @@ func Rootfs(image Image, door Door) (*Result, error) {
 	if _, err := os.Stat(root + "/."); err != nil {
 		return nil, fmt.Errorf("open rootfs %s: %w", root, errors.Unwrap(err))
 	}
+	if isBundle(root) {
+		return nil, fmt.Errorf("open rootfs %s: it is an OCI bundle; use --bundle", root)
+	}
 	who, err := resolveUser(root, image.User)
 	if err != nil {
 		return nil, err
@@ -132,6 +135,15 @@ func Rootfs(image Image, door Door) (*Result, error) {
 		return nil, err
 	}
 	return diagnose(hook.Options{}, b, Subject{Kind: "rootfs", Path: root, Door: cmp.Or(door, Shim)})
+}
+
+// isBundle tells a bundle from an image that merely has a /config.json. It
+// follows no link, as the folder may be an untrusted image.
+func isBundle(dir string) bool {
+	config, err1 := os.Lstat(dir + "/config.json")
+	root, err2 := os.Lstat(dir + "/rootfs")
+	_, err3 := os.Lstat(dir + "/etc")
+	return err1 == nil && config.Mode().IsRegular() && err2 == nil && root.IsDir() && err3 != nil
 }
 
 // resolveUser reads --user as engines do, against the image's own accounts.
