@@ -117,7 +117,7 @@ func (e *examiner) examine() {
 // hintAtNoCUDA says why a container that has the driver has no libcuda.
 func (e *examiner) hintAtNoCUDA() {
 	given := slices.ContainsFunc(e.Files, func(f File) bool { return strings.HasPrefix(path.Base(f.Path), "libcuda.so") })
-	if q := e.Request; e.DriverDir != "" && q.Driver && !given && !slices.Contains(q.Capabilities, "compute") {
+	if q := e.Request; e.driver != nil && !given && !slices.Contains(q.Capabilities, "compute") {
 		e.hint("no-compute", "it gets no libcuda, as its capabilities (%s) lack compute; add that to NVIDIA_DRIVER_CAPABILITIES", strings.Join(q.Capabilities, ","))
 	}
 }

@@ -155,6 +155,8 @@ func (e *examiner) recoverDriver(report reportFile) {
 	}
 	e.Files = slices.DeleteFunc(e.Files, func(f File) bool { return !e.exists(f.Path) })
 	e.Links = slices.DeleteFunc(e.Links, func(l Link) bool { return e.root.Readlink(l.Path) != l.Target })
+	// A root that is read-only now was mostly not so yet when the links were made.
+	e.Skipped = slices.DeleteFunc(e.Skipped, func(n Note) bool { return n.Code == "link" })
 	e.GPUs, e.loaderFiles, e.covered, e.Picks, e.Warnings = granted, nil, nil, nil, nil
 
 	if e.driver == nil {

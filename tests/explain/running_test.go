@@ -54,7 +54,8 @@ func TestRunningContainer(t *testing.T) {
 			b.Start(c.via, "sleep", "600")
 			a := ask(t, h, "--container", b.ID).has().says("was given 1 GPU", "devices 0 from NVIDIA_VISIBLE_DEVICES", "/usr/local/include/nvtx3")
 			last := len(planned.Files) - 1 // The headers' source is not known later.
-			if len(a.Files) != last+1 || !slices.Equal(a.Files[:last], planned.Files[:last]) || len(a.admitted()) != len(planned.Nodes) || len(a.Caches) != len(planned.Caches) {
+			if len(a.Files) != last+1 || !slices.Equal(a.Files[:last], planned.Files[:last]) || len(a.admitted()) != len(planned.Nodes) || len(a.Caches) != len(planned.Caches) ||
+				!slices.Equal(a.Skipped, planned.Skipped) {
 				t.Errorf("before the start:\n%s\nafter it:\n%s", planned.text, a.text)
 			}
 			if byPID := ask(t, h, "--pid", pidOf(t, b, c.via)); byPID.text != a.text {
