@@ -192,6 +192,9 @@ func TestEngines(t *testing.T) {
 		daemons.StartDocker(t, h, daemons.DockerOptions{})
 		id := strings.TrimSpace(h.Sh("docker run -d --name trainer --runtime gpuhook -e " + gpu0 + " " + daemons.Plain))
 		healthy(t, h, "trainer", id[:12])
+		if r := h.Run(simhost.Cmd{UID: simhost.UserID, Args: []string{"gpuhook", "explain", "--container", "trainer"}}); r.ExitCode != 1 || !strings.HasSuffix(r.Stderr, "run as root to see all\n") {
+			t.Error(r)
+		}
 		h.Sh("docker create --name idle " + daemons.Plain)
 		if r := h.Run(simhost.Cmd{Args: []string{"gpuhook", "explain", "--container", "idle"}}); r.ExitCode != 1 || !strings.Contains(r.Stderr, "it is not running") {
 			t.Error(r)

@@ -139,6 +139,7 @@ func findContainer(ctx context.Context, name string) (int, error) {
 		switch {
 		case known && pid > 0:
 			return pid, nil
+		case errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0: // The advice to run as root covers it.
 		case err != nil && !errors.Is(err, daemon.ErrNotRunning):
 			unasked = append(unasked, err.Error())
 		case known:
@@ -152,10 +153,11 @@ func findContainer(ctx context.Context, name string) (int, error) {
 	case 1:
 		return found[0].pid, nil
 	case 0:
+		cause := "no running container has that name or id"
 		if os.Geteuid() != 0 {
-			unasked = append(unasked, "the containers of other users need root")
+			cause = "this user can see no running container with that name or id; run as root to see all"
 		}
-		return 0, fmt.Errorf("find container %q: %s", name, strings.Join(append([]string{"no running container has that name or id"}, unasked...), "; "))
+		return 0, fmt.Errorf("find container %q: %s", name, strings.Join(append([]string{cause}, unasked...), "; "))
 	}
 	var ids []string
 	for _, c := range found {
