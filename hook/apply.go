@@ -121,10 +121,14 @@ func (a *applier) mountTmpfs(dir string) error {
 		return nil
 	}
 	mounted, err := a.root.MountTmpfs(dir, ourTmpfsSize)
-	if err == nil {
-		a.dirs[dir], a.mounted = mounted, append(a.mounted, dir)
+	if err != nil {
+		return err
 	}
-	return err
+	if dir == a.reportDir || dir == a.DriverDir {
+		mounted.Reserve()
+	}
+	a.dirs[dir], a.mounted = mounted, append(a.mounted, dir)
+	return nil
 }
 
 func (a *applier) inDriverDir(file string) bool {

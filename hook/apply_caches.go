@@ -29,7 +29,7 @@ func (a *applier) createCaches() {
 			err = a.createCache(c.Path)
 		case cacheTmpfs:
 			if tmpfs == nil {
-				if tmpfs, err = a.root.MountTmpfs(a.reportDir+"/cache", a.host.Settings.Cache.TmpfsSize.Bytes); err != nil {
+				if tmpfs, err = a.mountCacheTmpfs(); err != nil {
 					break
 				}
 				defer tmpfs.Close()
@@ -115,4 +115,12 @@ func (a *applier) bindShared(c Cache, f *sharedFolder, joined cachestore.Joined)
 		a.extra("cache-not-shared", fmt.Errorf("the %s cache is not shared: %w", f.tool, err))
 	}
 	return err == nil || errors.Is(err, rootfs.ErrUnrestricted)
+}
+
+func (a *applier) mountCacheTmpfs() (*rootfs.Dir, error) {
+	dir := a.dirs[a.reportDir]
+	if dir == nil {
+		return nil, fmt.Errorf("%s could not be mounted", a.reportDir)
+	}
+	return dir.MountTmpfs("cache", a.host.Settings.Cache.TmpfsSize.Bytes)
 }

@@ -71,6 +71,7 @@ func (h *Host) join(c Container, dir string) (at entered, err error) {
 	var outside unix.Stat_t
 	inside := h.options.Stage == spec.CreateContainer
 	if !inside {
+		//nolint:forbidigo // The root's own path comes from the engine.
 		if err := unix.Stat(dir, &outside); err != nil {
 			return at, fmt.Errorf("open rootfs %s: %w", dir, err)
 		}
@@ -82,7 +83,10 @@ func (h *Host) join(c Container, dir string) (at entered, err error) {
 		}
 	}
 	config := &c.Bundle.Config
-	options := rootfs.Options{Mounts: slices.Clone(config.Mounts), Label: config.Linux.MountLabel}
+	options := rootfs.Options{
+		Mounts: slices.Clone(config.Mounts), Label: config.Linux.MountLabel,
+		MaskedPaths: config.Linux.MaskedPaths, ReadOnlyPaths: config.Linux.ReadonlyPaths,
+	}
 	for i, m := range options.Mounts {
 		// The source of a bind may be relative to the bundle.
 		if !filepath.IsAbs(m.Source) {
@@ -102,6 +106,7 @@ func (h *Host) join(c Container, dir string) (at entered, err error) {
 	return at, nil
 }
 
+//nolint:forbidigo // The host's /proc.
 func joinMountNamespace(pid int) error {
 	if pid <= 1 {
 		return fmt.Errorf(`read container state: "pid" is %d, which is no container's process; a createContainer hook must be given that stage as its argument`, pid)
@@ -142,6 +147,7 @@ func isPrepared(root *rootfs.Root) bool {
 
 // Prepared reports whether a running container has mounts of ours.
 func Prepared(pid int) (bool, error) {
+	//nolint:forbidigo // The host's /proc.
 	mounts, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/mountinfo")
 	return bytes.Contains(mounts, []byte(" - tmpfs "+rootfs.Source+" ")), err
 }

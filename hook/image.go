@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
 )
 
@@ -172,7 +174,7 @@ func (p *planner) inspectUser() {
 	if set := p.bundle.Getenv("HOME"); set != "" {
 		home = set
 	}
-	p.image.name, p.image.home, p.image.known = name, path.Join("/", home), known
+	p.image.name, p.image.home, p.image.known = name, "/", known
 	if home != "" {
 		p.image.home = p.absolute(home)
 	}
@@ -194,10 +196,12 @@ func lookupUser(passwd []byte, uid uint32) (name, home string, found bool) {
 
 // absolute resolves a path against the process's working folder.
 func (p *planner) absolute(file string) string {
+	// What is too long to open stays so, and is not worth many copies.
+	cut := func(s string) string { return s[:min(len(s), unix.PathMax)] }
 	if path.IsAbs(file) {
-		return path.Clean(file)
+		return path.Clean(cut(file))
 	}
-	return path.Join("/", p.bundle.Config.Process.Cwd, file)
+	return path.Join("/", cut(p.bundle.Config.Process.Cwd), cut(file))
 }
 
 // searchPath returns the folders in a variable such as PATH. An empty entry is the working folder.

@@ -166,6 +166,7 @@ func (p *planner) writeICD(f driver.File) bool {
 	}
 	if f.Content == nil {
 		var err error
+		//nolint:forbidigo // A file of the host's driver.
 		if f.Content, err = os.ReadFile(f.Source); err != nil {
 			return false
 		}

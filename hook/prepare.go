@@ -87,6 +87,7 @@ func (p *planner) openCgroup(pid int, inside bool) error {
 	// Only the host's root can change device rules, so a rootless runtime has
 	// set none. At createContainer we may be under those of one that is root.
 	for _, n := range p.Nodes {
+		//nolint:forbidigo // The host's node.
 		if inside && errors.Is(unix.Access(n.HostPath, unix.R_OK), unix.EPERM) {
 			return fmt.Errorf("the device cgroup denies %s, and a createContainer hook in a user namespace cannot change that: register the hook as createRuntime", n.Path)
 		}

@@ -93,11 +93,12 @@ func (b *Bundle) parse(data []byte) error {
 		Hooks       struct{ Prestart, CreateRuntime, CreateContainer []specs.Hook }
 		Annotations map[string]string
 		Linux       struct {
-			UIDMappings, GIDMappings []specs.LinuxIDMapping
-			Namespaces               []specs.LinuxNamespace
-			Devices                  []specs.LinuxDevice
-			CgroupsPath, MountLabel  string
-			Resources                struct{ Devices []specs.LinuxDeviceCgroup }
+			UIDMappings, GIDMappings   []specs.LinuxIDMapping
+			Namespaces                 []specs.LinuxNamespace
+			Devices                    []specs.LinuxDevice
+			CgroupsPath, MountLabel    string
+			MaskedPaths, ReadonlyPaths []string
+			Resources                  struct{ Devices []specs.LinuxDeviceCgroup }
 		}
 	}
 	if err := decode(data, &v); err != nil {
@@ -118,6 +119,7 @@ func (b *Bundle) parse(data []byte) error {
 		Linux: &specs.Linux{
 			UIDMappings: l.UIDMappings, GIDMappings: l.GIDMappings, Namespaces: l.Namespaces,
 			Devices: l.Devices, CgroupsPath: l.CgroupsPath, MountLabel: l.MountLabel,
+			MaskedPaths: l.MaskedPaths, ReadonlyPaths: l.ReadonlyPaths,
 			Resources: &specs.LinuxResources{Devices: l.Resources.Devices},
 		},
 	}

@@ -46,11 +46,12 @@ func (p *parser) devices(grants []string) {
 // grant takes the union of what the doors granted, so "none" from one door
 // never hides a GPU from another.
 func (p *parser) grant(grants []string) {
-	ids := slices.DeleteFunc(splitList(strings.Join(grants, ",")), func(id string) bool { return strings.EqualFold(id, "none") })
+	origin := "the hook's " + grantFlag
+	ids := slices.DeleteFunc(splitList(p.bounded(origin, strings.Join(grants, ","))), func(id string) bool { return strings.EqualFold(id, "none") })
 	if len(ids) == 0 {
 		ids = []string{"none"}
 	}
-	p.choose("the hook's "+grantFlag, ids)
+	p.choose(origin, ids)
 }
 
 // choose makes ids the request, if there are any.

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,7 +17,7 @@ func decode(data []byte, v any) error {
 	}
 	// An entry takes at least two bytes, so a small document needs no count.
 	if len(data) > 2*maxItems && json.Valid(data) {
-		if err := countItems(gjson.ParseBytes(data), "the document", 0); err != nil {
+		if err := countItems(gjson.ParseBytes(data), "{}", 0, new(int)); err != nil {
 			return err
 		}
 	}
@@ -35,14 +36,18 @@ func decode(data []byte, v any) error {
 
 // countItems refuses long lists before they are decoded, because an entry of
 // three bytes can decode to a struct fifty times that size.
-func countItems(value gjson.Result, name string, depth int) (err error) {
-	const deepest = 3 // linux.resources.devices
+func countItems(value gjson.Result, name string, depth int, all *int) (err error) {
+	const deepest = 4 // hooks.prestart[0].args
 	n := 0
 	value.ForEach(func(key, item gjson.Result) bool {
-		if n++; n > maxItems {
-			err = fmt.Errorf("%s has more entries than the limit of %d", name, maxItems)
-		} else if item.Type == gjson.JSON && value.IsObject() && depth < deepest {
-			err = countItems(item, brief(key.Str), depth+1)
+		n, *all = n+1, *all+1
+		switch {
+		case n > maxItems:
+			err = fmt.Errorf("%s has more entries than the limit of %d", brief(name), maxItems)
+		case *all > maxAllItems:
+			err = fmt.Errorf("its lists together have more entries than the limit of %d", maxAllItems)
+		case item.Type == gjson.JSON && depth < deepest:
+			err = countItems(item, cmp.Or(key.Str, name), depth+1, all)
 		}
 		return err == nil
 	})

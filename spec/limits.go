@@ -11,6 +11,7 @@ import (
 const (
 	maxDocument = 4 << 20  // bytes of config.json or of the state
 	maxItems    = 20000    // entries of one list or map in either
+	maxAllItems = 200000   // entries of all lists and maps together
 	maxValue    = 64 << 10 // bytes of a variable that we interpret
 	maxIDs      = 2048     // ids in one list of devices or channels
 )

@@ -13,13 +13,12 @@ require github.com/pelletier/go-toml/v2 v2.4.3
 require github.com/gpuhook/gpuhook v0.0.0
 
 require (
-	cyphar.com/go-pathrs v0.2.5 // indirect
 	github.com/agnivade/levenshtein v1.2.2 // indirect
 	github.com/cyphar/filepath-securejoin v0.7.0 // indirect
 	github.com/docker/go-units v0.5.0 // indirect
 	github.com/godbus/dbus/v5 v5.2.4 // indirect
 	github.com/google/renameio/v2 v2.0.2 // indirect
-	github.com/moby/sys/mountinfo v0.7.3 // indirect
+	github.com/moby/sys/mountinfo v0.7.3
 	github.com/tidwall/gjson v1.21.0 // indirect
 	github.com/tidwall/match v1.1.1 // indirect
 	github.com/tidwall/pretty v1.3.0 // indirect

@@ -3,7 +3,7 @@ package assets
 // ForTests is what "make assets" fetches ahead of the tests. An asset that is
 // left out is still fetched when a test first asks for it.
 var ForTests = []*Asset{
-	Runc, RuncCurrent, Crun, CrunOld,
+	Runc, RuncCurrent, Crun, CrunOld, Strace,
 	PackageTools,
 	DockerCurrent, Containerd, Podman,
 	DockerClient, Systemd,
@@ -13,6 +13,9 @@ var ForTests = []*Asset{
 	DevImage, GPULoaders, GlibcImage, BusyboxImage, Musl, ARM64Image,
 	PPC64Image, ARM64Driver, PPC64Driver, Emulators,
 }
+
+// Strace shows which paths the hook uses.
+var Strace = &Asset{Name: "strace", Debs: []string{"strace", "libunwind8"}}
 
 // Linters holds bin/golangci-lint and bin/shellcheck.
 var Linters = &Asset{Name: "linters", Conda: []string{"golangci-lint=2.12.2", "shellcheck=0.10.0"}}

@@ -66,11 +66,32 @@ func useCapabilities(mask uint64) error {
 	return unix.Capset(&header, &sets[0])
 }
 
+// withCapabilities runs f with all the capabilities that we hold.
+func withCapabilities(f func() error) error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var before [2]unix.CapUserData
+	if err := unix.Capget(&header, &before[0]); err != nil {
+		return err
+	}
+	if err := useCapabilities(AllCapabilities); err != nil {
+		return err
+	}
+	return errors.Join(f(), unix.Capset(&header, &before[0]))
+}
+
 // asUser runs f with no more rights than the container's process has.
 func (r *Root) asUser(f func() error) error {
-	err := r.user.assume()
+	if r.isUser {
+		return f()
+	}
+	r.isUser = true
+	defer func() { r.isUser = false }()
+	err := r.options.User.assume()
 	if err == nil {
 		err = f()
 	}
-	return errors.Join(err, r.owner.assume())
+	if stuck := r.options.Owner.assume(); stuck != nil {
+		return stuck
+	}
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -22,6 +23,8 @@ type handle struct {
 	uid, gid uint32
 	size     int64
 	rdev     uint64
+	// sealed is set in a part of a volume that the runtime will make read-only.
+	sealed bool
 }
 
 // newHandle takes ownership of fd.
@@ -48,8 +51,17 @@ func newHandle(fd int) (handle, error) {
 }
 
 func mountFromProc(fd int) (uint64, error) {
-	//nolint:forbidigo // The host's /proc, outside the root.
-	info, err := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(fd))
+	var info []byte
+	read := func() (err error) {
+		//nolint:forbidigo // The host's /proc, outside the root.
+		info, err = os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(fd))
+		return err
+	}
+	err := read()
+	// Old kernels show that file only to root, and we may be acting as the container's user.
+	if errors.Is(err, unix.EACCES) {
+		err = withCapabilities(read)
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -92,6 +104,24 @@ func (h handle) child(name string) (handle, error) {
 		return handle{}, err
 	}
 	return newHandle(fd)
+}
+
+// readlink reads a link in a folder, or with no name, the link that h is on.
+func (h handle) readlink(name string) (string, error) {
+	var buf [unix.PathMax]byte
+	n, err := unix.Readlinkat(h.fd, name, buf[:])
+	return string(buf[:max(n, 0)]), err
+}
+
+// isEmpty reports whether h is on a folder that holds nothing.
+func (h handle) isEmpty() bool {
+	f, err := h.reopen("")
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	_, err = f.Readdirnames(1)
+	return errors.Is(err, io.EOF)
 }
 
 // statfs returns zeros if it fails, which reads as an ordinary volume.

@@ -21,13 +21,26 @@ const Source = "gpuhook"
 // MountTmpfs mounts a new tmpfs on a folder, which it creates if need be. The
 // tmpfs allows exec, and counts as Ours from then on.
 func (r *Root) MountTmpfs(unsafePath string, size int64) (*Dir, error) {
-	target, err := r.MkdirAll(unsafePath)
+	target, err := r.mkdirAll(unsafePath, func(p Place) bool { return p == Image || p == Dev }, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer target.Close()
 	return r.mountTmpfs(target.h, target.name, size, func() (handle, error) { return r.resolve(target.name) })
 }
+
+// MountTmpfs is Root.MountTmpfs for a new folder in d.
+func (d *Dir) MountTmpfs(name string, size int64) (*Dir, error) {
+	target, err := d.Sub(name)
+	if err != nil {
+		return nil, err
+	}
+	defer target.Close()
+	return d.root.mountTmpfs(target.h, target.name, size, func() (handle, error) { return d.h.child(name) })
+}
+
+// Reserve makes a tmpfs of ours Reserved.
+func (d *Dir) Reserve() { d.root.places[d.h.mount] = Reserved }
 
 func (r *Root) mountTmpfs(target handle, name string, size int64, reopen func() (handle, error)) (*Dir, error) {
 	// mount(2) gives no descriptor, so the path must be walked again. The random
@@ -36,11 +49,11 @@ func (r *Root) mountTmpfs(target handle, name string, size int64, reopen func() 
 	options := fmt.Sprintf("mode=755,size=%d,nr_inodes=%d", size, inodes)
 	const flags = unix.MS_NOSUID | unix.MS_NODEV
 	err := error(unix.EINVAL)
-	if r.label != "" {
-		err = unix.Mount(Source, target.path(), "tmpfs", flags, options+",context="+strconv.Quote(r.label))
+	if r.options.Label != "" {
+		err = unix.Mount(Source, target.path(), "tmpfs", flags, options+",context="+strconv.Quote(r.options.Label))
 	}
 	// Engines pass a label even where SELinux is off, and the kernel then refuses it.
-	if errors.Is(err, unix.EINVAL) && (r.label == "" || !selinuxEnabled()) {
+	if errors.Is(err, unix.EINVAL) && (r.options.Label == "" || !selinuxEnabled()) {
 		err = unix.Mount(Source, target.path(), "tmpfs", flags, options)
 	}
 	if err != nil {
@@ -59,22 +72,24 @@ func (r *Root) mountTmpfs(target handle, name string, size int64, reopen func() 
 }
 
 // IsOurTmpfs reports whether a path is on a tmpfs that MountTmpfs made, in this
-// process or another.
+// process or another. One that came along with a volume does not count.
 func (r *Root) IsOurTmpfs(unsafePath string) bool {
 	h, err := r.resolve(clean(unsafePath))
 	if err != nil {
 		return false
 	}
 	defer h.close()
-	if r.places[h.mount] == Image || h.statfs().Type != unix.TMPFS_MAGIC {
+	if r.places[h.mount] == Image || h.statfs().Type != unix.TMPFS_MAGIC || r.fromHost(h) {
 		return false
 	}
 	//nolint:forbidigo // The host's /proc, outside the root.
 	mounts, _ := os.ReadFile("/proc/thread-self/mountinfo")
 	prefix := []byte(strconv.FormatUint(h.mount, 10) + " ")
 	for line := range bytes.Lines(mounts) {
-		if bytes.HasPrefix(line, prefix) {
-			return bytes.Contains(line, []byte(" - tmpfs "+Source+" "))
+		if rest, ok := bytes.CutPrefix(line, prefix); ok {
+			field, _, _ := bytes.Cut(rest, []byte(" "))
+			parent, _ := strconv.ParseUint(string(field), 10, 64)
+			return r.places[parent].Own() && bytes.Contains(line, []byte(" - tmpfs "+Source+" "))
 		}
 	}
 	return false
@@ -191,6 +206,10 @@ func (d *Dir) Bind(name, source string, access Access) error {
 		from.close()
 		err = unix.ELOOP
 	}
+	// Connecting needs no writable mount, on which root could change the host socket's owner and mode.
+	if from.mode&unix.S_IFMT == unix.S_IFSOCK {
+		access |= unix.MS_RDONLY
+	}
 	if err == nil {
 		err = d.bind(name, from, access)
 		from.close()
@@ -235,6 +254,8 @@ func (d *Dir) bind(name string, from handle, access Access) error {
 		return ErrForeign
 	case kind != unix.S_IFDIR && kind != unix.S_IFREG:
 		return errors.New("a link or special file has that name")
+	case kind == unix.S_IFDIR && !target.isEmpty(): // Our own earlier work may have filled it.
+		return errors.New("that would hide the files in it")
 	}
 	if err := unix.Mount(from.path(), target.path(), "", unix.MS_BIND, ""); err != nil {
 		return err
@@ -280,9 +301,9 @@ func (d *Dir) restrict(name string, from handle, access Access) error {
 
 // MkdirForUser creates a folder in a tmpfs of ours, for the container's process.
 func (d *Dir) MkdirForUser(name string) error {
-	h, err := mkdir(d.h, name, d.root.user)
+	h, err := mkdir(d.h, name, d.root.options.User)
 	if err == nil {
 		h.close()
 	}
-	return pathError("create folder", path.Join(d.name, name), errors.Join(err, d.root.owner.assume()))
+	return pathError("create folder", path.Join(d.name, name), errors.Join(err, d.root.options.Owner.assume()))
 }

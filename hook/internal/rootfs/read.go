@@ -70,7 +70,7 @@ func (r *Root) Stat(unsafePath string) (Info, error) {
 	info := Info{Exists: len(missing) == 0, Path: found, Place: r.placeOf(h), Mode: h.mode, UID: h.uid, GID: h.gid, Size: h.size, device: h.device, inode: h.inode}
 	if !info.Place.Own() {
 		flags := h.statfs().Flags
-		info.NoExec, info.ReadOnly = flags&unix.ST_NOEXEC != 0, flags&unix.ST_RDONLY != 0
+		info.NoExec, info.ReadOnly = flags&unix.ST_NOEXEC != 0, flags&unix.ST_RDONLY != 0 || h.sealed
 	}
 	return info, nil
 }
@@ -81,7 +81,7 @@ func (r *Root) assume(unsafePath string) (Info, bool) {
 		if !Within(unsafePath, destination) {
 			continue
 		}
-		m := r.mounts[i]
+		m := r.options.Mounts[i]
 		info := Info{Path: destination, Assumed: true, ReadOnly: slices.Contains(m.Options, "ro")}
 		for _, option := range m.Options {
 			if option == "exec" || option == "noexec" {
@@ -185,13 +185,9 @@ func (r *Root) Readlink(unsafePath string) string {
 		return ""
 	}
 	defer dir.close()
-	if place := r.placeOf(dir); !place.Own() && place != Scratch {
+	if !r.placeOf(dir).Own() && r.placeOf(dir) != Scratch {
 		return ""
 	}
-	buf := make([]byte, unix.PathMax)
-	n, err := unix.Readlinkat(dir.fd, path.Base(unsafePath), buf)
-	if err != nil {
-		return ""
-	}
-	return string(buf[:n])
+	target, _ := dir.readlink(path.Base(unsafePath))
+	return target
 }

@@ -13,12 +13,9 @@ package rootfs
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path"
 	"slices"
-	"strings"
 
-	pathrs "github.com/cyphar/filepath-securejoin/pathrs-lite"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 )
@@ -34,6 +31,9 @@ const (
 	Scratch
 	// Kernel is proc, sys or cgroup, where we do nothing.
 	Kernel
+	// Reserved is a tmpfs of ours that is written only through its Dir, so that
+	// no link of the image's can steer anything into it.
+	Reserved
 	// Image is the root's own mount.
 	Image
 	// Dev is the tmpfs that the runtime made for /dev.
@@ -45,26 +45,30 @@ const (
 // Own reports whether we may act as root, and mount, in that place.
 func (p Place) Own() bool { return p >= Image }
 
+// isUsers reports whether the place is a mount of the user's.
+func (p Place) isUsers() bool { return p <= Scratch }
+
 // ErrForeign means that a path leads to a mount where we may not do what was asked.
-var ErrForeign = errors.New("it leads into a volume or a kernel file system")
+var ErrForeign = errors.New("it leads into a volume, a kernel file system or another of gpuhook's folders")
 
 // Root is a handle on a container's root folder.
 type Root struct {
 	// ReadOnly is set if the root is on a read-only mount.
 	ReadOnly bool
 
-	file   *os.File
-	fd     int
-	places map[uint64]Place // by mount id
-	mounts []specs.Mount
+	top     handle
+	options Options
+	places  map[uint64]Place // by mount id
 	// unmounted holds the destinations of mounts that do not exist yet.
 	unmounted []string
-	label     string
 	// hostDevices holds the file systems that the spec binds from the host.
-	hostDevices map[uint64]bool
+	hostDevices      map[uint64]bool
+	masked, readOnly fileSet
 
-	owner, user *Credentials
-	noOpenat2   bool
+	steps int
+	// isUser is set while the thread has the process's credentials.
+	isUser              bool
+	noOpenat2, lockLost bool
 }
 
 // OpenImage opens a root on which the runtime has mounted nothing yet. It is
@@ -75,7 +79,7 @@ func OpenImage(dir string, mounts []specs.Mount) (*Root, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.mounts = mounts
+	r.options.Mounts = mounts
 	for _, m := range mounts {
 		r.unmounted = append(r.unmounted, path.Join("/", m.Destination))
 	}
@@ -85,6 +89,8 @@ func OpenImage(dir string, mounts []specs.Mount) (*Root, error) {
 // Options describes the container whose root is opened.
 type Options struct {
 	Mounts []specs.Mount
+	// MaskedPaths and ReadOnlyPaths limit what the process can do in a volume, and so what we do.
+	MaskedPaths, ReadOnlyPaths []string
 	// Label is the SELinux label for the file systems that we make.
 	Label string
 	// Owner is the container's root, who owns what we create, and User its
@@ -99,8 +105,8 @@ func Open(dir string, options Options) (*Root, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.mounts, r.label, r.owner, r.user = options.Mounts, options.Label, options.Owner, options.User
-	if err := r.owner.assume(); err != nil {
+	r.options = options
+	if err := r.options.Owner.assume(); err != nil {
 		r.Close()
 		return nil, err
 	}
@@ -117,77 +123,23 @@ func open(dir string) (*Root, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open rootfs %s: %w", dir, err)
 	}
-	r := &Root{file: os.NewFile(uintptr(fd), dir), fd: fd}
-	top, err := r.resolve("/")
+	top, err := newHandle(fd)
 	if err != nil {
-		r.Close()
 		return nil, fmt.Errorf("open rootfs %s: %w", dir, err)
 	}
-	defer top.close()
-	r.places = map[uint64]Place{top.mount: Image}
+	r := &Root{top: top, places: map[uint64]Place{top.mount: Image}}
 	r.ReadOnly = top.statfs().Flags&unix.ST_RDONLY != 0
 	return r, nil
 }
 
 // Close releases the handle.
-func (r *Root) Close() { _ = r.file.Close() }
+func (r *Root) Close() { r.top.close() }
 
 // Is reports whether the root is the folder that st describes.
 func (r *Root) Is(st *unix.Stat_t) bool {
 	var own unix.Stat_t
-	return unix.Fstat(r.fd, &own) == nil && own.Dev == st.Dev && own.Ino == st.Ino
+	return unix.Fstat(r.top.fd, &own) == nil && own.Dev == st.Dev && own.Ino == st.Ino
 }
-
-// resolve follows every link in a path, as the container would.
-func (r *Root) resolve(unsafePath string) (handle, error) {
-	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
-	// Any rename or mount on the host can fail a path that holds "..".
-	for try := 0; try < 32 && !r.noOpenat2; try++ {
-		fd, err := unix.Openat2(r.fd, unsafePath, &how)
-		switch {
-		case err == nil:
-			return newHandle(fd)
-		case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EPERM):
-			r.noOpenat2 = true
-		case !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR):
-			return handle{}, err
-		}
-	}
-	// pathrs walks the path itself where it has to. It is the second choice only
-	// because it sets up a private /proc, which costs more than all our look-ups.
-	f, err := pathrs.OpenatInRoot(r.file, unsafePath)
-	if err != nil {
-		if errno, ok := errors.AsType[unix.Errno](err); ok {
-			return handle{}, errno
-		}
-		return handle{}, err
-	}
-	defer f.Close()
-	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return handle{}, err
-	}
-	return newHandle(fd)
-}
-
-// nearest resolves the longest part of a clean path that exists, and returns
-// the names that are missing below it.
-func (r *Root) nearest(unsafePath string) (h handle, found string, missing []string, err error) {
-	if len(unsafePath) >= unix.PathMax || strings.Count(unsafePath, "/") > maxDepth {
-		return handle{}, "", nil, unix.ENAMETOOLONG
-	}
-	for found = unsafePath; ; found = path.Dir(found) {
-		h, err = r.resolve(found)
-		if !errors.Is(err, unix.ENOENT) || found == "/" {
-			slices.Reverse(missing)
-			return h, found, missing, err
-		}
-		missing = append(missing, path.Base(found))
-	}
-}
-
-// maxDepth bounds the folders that one path of the container's choosing can make us create.
-const maxDepth = 64
 
 func (r *Root) placeOf(h handle) Place {
 	if place, known := r.places[h.mount]; known {
@@ -200,6 +152,7 @@ func (r *Root) placeOf(h handle) Place {
 		unix.EFIVARFS_MAGIC, unix.PSTOREFS_MAGIC, unix.BINFMTFS_MAGIC, unix.DEVPTS_SUPER_MAGIC, configfsMagic, mqueueMagic:
 		place = Kernel
 	case unix.TMPFS_MAGIC:
+		r.places[h.mount] = Volume // For the walks that finding out takes.
 		place = r.placeOfTmpfs(h)
 	}
 	r.places[h.mount] = place
@@ -215,7 +168,7 @@ func (r *Root) placeOfTmpfs(h handle) Place {
 	if r.fromHost(h) {
 		return Volume
 	}
-	for _, m := range r.mounts {
+	for _, m := range r.options.Mounts {
 		if m.Type != "tmpfs" && m.Type != "cgroup" {
 			continue
 		}
@@ -241,7 +194,7 @@ func (r *Root) placeOfTmpfs(h handle) Place {
 func (r *Root) fromHost(h handle) bool {
 	if r.hostDevices == nil {
 		r.hostDevices = map[uint64]bool{}
-		for _, m := range r.mounts {
+		for _, m := range r.options.Mounts {
 			if m.Type != "bind" && !slices.Contains(m.Options, "bind") && !slices.Contains(m.Options, "rbind") {
 				continue
 			}
@@ -257,7 +210,7 @@ func (r *Root) fromHost(h handle) bool {
 // spec describes, and not something of the host's.
 func (r *Root) openRuntimeMount(top, fsType string) (handle, error) {
 	declared := false
-	for _, m := range r.mounts {
+	for _, m := range r.options.Mounts {
 		if path.Join("/", m.Destination) == top {
 			declared = m.Type == fsType
 		}
@@ -265,7 +218,7 @@ func (r *Root) openRuntimeMount(top, fsType string) (handle, error) {
 	if !declared {
 		return handle{}, ErrForeign
 	}
-	h, err := handle{fd: r.fd}.child(top[1:])
+	h, err := r.top.child(top[1:])
 	if err != nil {
 		return handle{}, err
 	}

@@ -35,6 +35,8 @@ func (r *Root) mkdirAll(unsafePath string, allowed func(Place) bool, owner *Cred
 			err = unix.ENOTDIR
 		case !allowed(r.placeOf(h)):
 			err = ErrForeign
+		case h.sealed:
+			err = unix.EROFS
 		case len(missing) == 0:
 			return &Dir{root: r, h: h, name: unsafePath}, nil
 		}
@@ -65,11 +67,11 @@ func mkdir(parent handle, name string, owner *Credentials) (handle, error) {
 // MkdirForUser creates what is missing of a folder for the container's process.
 // In a volume it has only that process's rights. What exists is left as it is.
 func (r *Root) MkdirForUser(unsafePath string) error {
-	dir, err := r.mkdirAll(unsafePath, Place.Own, r.user)
-	err = errors.Join(err, r.owner.assume())
+	dir, err := r.mkdirAll(unsafePath, Place.Own, r.options.User)
+	err = errors.Join(err, r.options.Owner.assume())
 	if errors.Is(err, ErrForeign) || errors.Is(err, unix.EACCES) {
 		err = r.asUser(func() (err error) {
-			dir, err = r.mkdirAll(unsafePath, func(p Place) bool { return p != Kernel }, nil)
+			dir, err = r.mkdirAll(unsafePath, Place.isUsers, nil)
 			return err
 		})
 	}
@@ -115,6 +117,7 @@ func (d *Dir) WriteFile(name string, data []byte) error {
 			return err
 		}
 		f := os.NewFile(uintptr(fd), temporary)
+		d.keepLabel(name, fd)
 		_, err = f.Write(data)
 		if closed := f.Close(); err == nil {
 			err = closed
@@ -122,6 +125,25 @@ func (d *Dir) WriteFile(name string, data []byte) error {
 		return errors.Unwrap(err)
 	})
 	return pathError("write", path.Join(d.name, name), err)
+}
+
+// keepLabel gives a new file the SELinux label of the one that it will replace.
+// Where that fails, the file system has one label for all, or none.
+func (d *Dir) keepLabel(name string, fd int) {
+	const attribute = "security.selinux"
+	old, err := d.h.child(name)
+	if err != nil {
+		return
+	}
+	defer old.close()
+	if old.mode&unix.S_IFMT != unix.S_IFREG || old.mount != d.h.mount {
+		return
+	}
+	var label [4096]byte
+	//nolint:forbidigo // A descriptor's own link.
+	if n, err := unix.Getxattr(old.path(), attribute, label[:]); err == nil {
+		_ = unix.Fsetxattr(fd, attribute, label[:n], 0)
+	}
 }
 
 // replace creates a file under a temporary name and renames it. The name is
@@ -147,13 +169,14 @@ func (d *Dir) replace(name string, create func(temporary string) error) error {
 	return err
 }
 
-// lock waits only briefly, as a process in a shared rootfs can hold the lock for ever.
+// lock waits only briefly and once, as a process in a shared rootfs can hold the lock for ever.
 func (d *Dir) lock() (unlock func()) {
 	fd, err := unix.Openat(d.h.fd, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return func() {}
 	}
-	for try := 0; try < 500 && errors.Is(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK); try++ {
+	for try := 0; errors.Is(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) && !d.root.lockLost; try++ {
+		d.root.lockLost = try == 500
 		_ = unix.Nanosleep(&unix.Timespec{Nsec: 1e6}, nil)
 	}
 	return func() { _ = unix.Close(fd) }
