@@ -1,0 +1,24 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func FuzzCall(f *testing.F) {
+	for _, seed := range []string{"--log l create --bundle=b id", "run -b/p -f c id", "--root", "-- - -b", "kill create 9"} {
+		f.Add(seed, "create")
+	}
+	f.Fuzz(func(t *testing.T, line, value string) {
+		args := strings.Split(line, " ")
+		c := parseCall(args)
+		if c.command != "" && args[len(c.globals)] != c.command || c.configFile() == "" {
+			t.Errorf("got %+v", c)
+		}
+		// A flag's value is never taken for the command, however it is spelled.
+		if d := parseCall(slices.Concat([]string{"--root", value}, args)); d.command != c.command || d.bundle != c.bundle || d.id != c.id {
+			t.Errorf("after --root %q: got %+v, want %+v", value, d, c)
+		}
+	})
+}
