@@ -22,7 +22,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo --preserve-env env "PATH
 SUITES ?= ./...
 TESTFLAGS ?=
 
-.PHONY: build programs unit e2e test lint assets demo bench gpu-check image help root $(PROGRAMS:%=bin/%)
+.PHONY: soak fuzz build programs unit e2e test lint assets demo bench gpu-check image help root $(PROGRAMS:%=bin/%)
 
 build: programs files ## Build the four programs into bin/, and all else that install needs
 
@@ -45,6 +45,15 @@ unit: ## Run the unit tests (quick, no root)
 # Go's test cache knows nothing of bin/, hence -count=1.
 e2e: root programs $(if $(filter ./... ./packages%,$(SUITES)),test-packages) ## Run the suites under tests/; narrow with SUITES= and TESTFLAGS= (root)
 	go -C tests test $(AS_ROOT) -count=1 $(TESTFLAGS) $(SUITES)
+
+soak: root build ## Start 1,000 containers, 32 at a time (root)
+	go -C tests test $(AS_ROOT) -count=1 -v -timeout 1h ./soak -starts=1000
+
+FUZZTIME ?= 3m
+fuzz: ## Run each fuzz target in turn, for FUZZTIME
+	@set -e; git grep --untracked -oE '^func Fuzz\w+' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		echo "$$name in $${file%/*}"; go test -run '^$$' -fuzz "^$$name\$$" -fuzztime '$(FUZZTIME)' -fuzzminimizetime 5s "./$${file%/*}"; \
+	done
 
 assets: root ## Fetch what the tests need into the cache (root)
 	go -C tests run $(AS_ROOT) ./assets/fetch
