@@ -10,12 +10,10 @@ import (
 	"github.com/gpuhook/gpuhook/nvml/memo"
 )
 
-var (
-	// ErrAbsent means that the host has no driver to offer: there is no
-	// library, or the kernel module is not loaded. Any other error from Find
-	// is a driver that is present and broken.
-	ErrAbsent = errors.New("no NVIDIA driver")
-)
+// ErrAbsent means that the host has no driver to offer: there is no
+// library, or the kernel module is not loaded. Any other error from Find
+// is a driver that is present and broken.
+var ErrAbsent = errors.New("no NVIDIA driver")
 
 // The values of Driver.Platform.
 const (
