@@ -22,7 +22,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo --preserve-env env "PATH
 SUITES ?= ./...
 TESTFLAGS ?=
 
-.PHONY: soak fuzz build programs unit e2e test lint assets demo bench gpu-check image help root $(PROGRAMS:%=bin/%)
+.PHONY: soak fuzz build programs unit e2e test vet lint assets demo bench gpu-check image help root $(PROGRAMS:%=bin/%)
 
 build: programs files ## Build the four programs into bin/, and all else that install needs
 
@@ -40,7 +40,7 @@ test: unit assets e2e ## Run all tests, fetching what they need (root)
 
 unit: ## Run the unit tests (quick, no root)
 	@go test $(call packages,no)
-	@$(if $(call packages,yes),CGO_ENABLED=1 go test $(call packages,yes))
+	@CGO_ENABLED=1 go test $(call packages,yes)
 
 # Go's test cache knows nothing of bin/, hence -count=1.
 e2e: root programs $(if $(filter ./... ./packages%,$(SUITES)),test-packages) ## Run the suites under tests/; narrow with SUITES= and TESTFLAGS= (root)
@@ -74,11 +74,15 @@ image: files $(PROGRAMS:%=.build/$(IMAGE_ARCH)/%) ## Write the DaemonSet's OCI i
 	NVTX_DIR='$(NVTX_DIR)' packaging/kubernetes/image.sh .build/$(IMAGE_ARCH) $(IMAGE_ARCH) '$(VERSION)' '$(DIST)/gpuhook-image-$(IMAGE_ARCH).tar' \
 		.build/files/share/doc/gpuhook/third-party.txt.gz
 
-# golangci-lint runs go vet's checks too, as its govet linter.
-lint: ## Run golangci-lint on both modules, and shellcheck
+vet: ## Type-check both modules, tests too, with go vet
+	@go vet $(call packages,no)
+	@CGO_ENABLED=1 go vet $(call packages,yes)
+	go -C tests vet ./...
+
+lint: vet ## Run go vet and golangci-lint on both modules, and shellcheck
 	@set -e; linters=$$(go -C tests run ./assets/fetch linters); PATH=$$linters:$$PATH; status=0; \
 	golangci-lint run $(call packages,no) || status=1; \
-	$(if $(call packages,yes),CGO_ENABLED=1 golangci-lint run $(call packages,yes) || status=1;) \
+	CGO_ENABLED=1 golangci-lint run $(call packages,yes) || status=1; \
 	(cd tests && golangci-lint run ./...) || status=1; \
 	git grep --untracked -lE '^#!.*[/ ](ba)?sh$$' -- ':!*.go' ':!*.md' | xargs -r shellcheck || status=1; \
 	exit $$status
