@@ -3,7 +3,6 @@ package hook
 import (
 	"errors"
 	"fmt"
-	"path"
 	"strconv"
 	"strings"
 
@@ -58,14 +57,11 @@ func (a *applier) createCache(dir string) error {
 	if above.UID != 0 && a.root.MkdirAs(dir, above.UID, above.GID) == nil {
 		return nil
 	}
-	err := a.root.MkdirForUser(dir)
 	// In a volume, the others who could then write may be other containers.
 	if above.Place == rootfs.Image && above.Mode&0o002 != 0 {
-		for ; err == nil && len(dir) > len(above.Path); dir = path.Dir(dir) {
-			err = a.root.Chmod(dir, 0o777)
-		}
+		return a.root.MkdirForAnyone(dir)
 	}
-	return err
+	return a.root.MkdirForUser(dir)
 }
 
 // joinSharedCache reports whether there is a cache to mount from.

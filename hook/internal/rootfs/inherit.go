@@ -8,7 +8,7 @@ func (r *Root) MkdirAs(unsafePath string, uid, gid uint32) error {
 		if err := (&Credentials{UID: uid, GID: gid}).assume(); err != nil {
 			return err
 		}
-		dir, err := r.mkdirAll(unsafePath, func(p Place) bool { return p != Kernel && p != Reserved }, nil)
+		dir, err := r.mkdirAll(unsafePath, func(p Place) bool { return p != Kernel && p != Reserved }, nil, 0o755)
 		if err == nil {
 			dir.Close()
 		}

@@ -21,7 +21,7 @@ const Source = "gpuhook"
 // MountTmpfs mounts a new tmpfs on a folder, which it creates if need be. The
 // tmpfs allows exec, and counts as Ours from then on.
 func (r *Root) MountTmpfs(unsafePath string, size int64) (*Dir, error) {
-	target, err := r.mkdirAll(unsafePath, func(p Place) bool { return p == Image || p == Dev }, nil)
+	target, err := r.mkdirAll(unsafePath, func(p Place) bool { return p == Image || p == Dev }, nil, 0o755)
 	if err != nil {
 		return nil, err
 	}
@@ -160,7 +160,7 @@ func (d *Dir) Sub(names ...string) (*Dir, error) {
 			break
 		}
 		parent := h
-		h, err = mkdir(parent, name, nil)
+		h, err = mkdir(parent, name, nil, 0o755)
 		parent.close()
 	}
 	name := path.Join(d.name, path.Join(names...))
@@ -301,7 +301,7 @@ func (d *Dir) restrict(name string, from handle, access Access) error {
 
 // MkdirForUser creates a folder in a tmpfs of ours, for the container's process.
 func (d *Dir) MkdirForUser(name string) error {
-	h, err := mkdir(d.h, name, d.root.options.User)
+	h, err := mkdir(d.h, name, d.root.options.User, 0o755)
 	if err == nil {
 		h.close()
 	}

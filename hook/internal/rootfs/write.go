@@ -21,12 +21,12 @@ func (d *Dir) Close() { d.h.close() }
 // MkdirAll opens a folder in a place of our own, and creates what is missing
 // of it for the container's root.
 func (r *Root) MkdirAll(unsafePath string) (*Dir, error) {
-	return r.mkdirAll(unsafePath, Place.Own, nil)
+	return r.mkdirAll(unsafePath, Place.Own, nil, 0o755)
 }
 
 // mkdirAll creates folders only where allowed says so. A link to nothing is an
 // error: following it would create a path that we never checked.
-func (r *Root) mkdirAll(unsafePath string, allowed func(Place) bool, owner *Credentials) (*Dir, error) {
+func (r *Root) mkdirAll(unsafePath string, allowed func(Place) bool, owner *Credentials, mode uint32) (*Dir, error) {
 	unsafePath = clean(unsafePath)
 	h, _, missing, err := r.nearest(unsafePath)
 	for err == nil {
@@ -42,7 +42,7 @@ func (r *Root) mkdirAll(unsafePath string, allowed func(Place) bool, owner *Cred
 		}
 		parent := h
 		if err == nil {
-			h, err = mkdir(parent, missing[0], owner)
+			h, err = mkdir(parent, missing[0], owner, mode)
 			missing = missing[1:]
 		}
 		parent.close()
@@ -50,7 +50,7 @@ func (r *Root) mkdirAll(unsafePath string, allowed func(Place) bool, owner *Cred
 	return nil, pathError("create folder", unsafePath, err)
 }
 
-func mkdir(parent handle, name string, owner *Credentials) (handle, error) {
+func mkdir(parent handle, name string, owner *Credentials, mode uint32) (handle, error) {
 	// The folder is created as its owner. A chown afterwards could hit another
 	// file that was swapped in.
 	if owner != nil {
@@ -58,7 +58,7 @@ func mkdir(parent handle, name string, owner *Credentials) (handle, error) {
 			return handle{}, err
 		}
 	}
-	if err := unix.Mkdirat(parent.fd, name, 0o755); err != nil && !errors.Is(err, unix.EEXIST) {
+	if err := unix.Mkdirat(parent.fd, name, mode); err != nil && !errors.Is(err, unix.EEXIST) {
 		return handle{}, err
 	}
 	return parent.child(name)
@@ -67,11 +67,11 @@ func mkdir(parent handle, name string, owner *Credentials) (handle, error) {
 // MkdirForUser creates what is missing of a folder for the container's process.
 // In a volume it has only that process's rights. What exists is left as it is.
 func (r *Root) MkdirForUser(unsafePath string) error {
-	dir, err := r.mkdirAll(unsafePath, Place.Own, r.options.User)
+	dir, err := r.mkdirAll(unsafePath, Place.Own, r.options.User, 0o755)
 	err = errors.Join(err, r.options.Owner.assume())
 	if errors.Is(err, ErrForeign) || errors.Is(err, unix.EACCES) {
 		err = r.asUser(func() (err error) {
-			dir, err = r.mkdirAll(unsafePath, Place.isUsers, nil)
+			dir, err = r.mkdirAll(unsafePath, Place.isUsers, nil, 0o755)
 			return err
 		})
 	}
@@ -81,11 +81,21 @@ func (r *Root) MkdirForUser(unsafePath string) error {
 	return err
 }
 
+// MkdirForAnyone is MkdirForUser for folders of the image that every user may
+// write. They are created so: a chmod afterwards could hit a folder that was swapped in.
+func (r *Root) MkdirForAnyone(unsafePath string) error {
+	dir, err := r.mkdirAll(unsafePath, func(p Place) bool { return p == Image }, r.options.User, 0o777)
+	if err == nil {
+		dir.Close()
+	}
+	return errors.Join(err, r.options.Owner.assume())
+}
+
 // Link makes a path a symbolic link, replacing the file or link that is there.
 // In a scratch volume it has only the process's rights; in others it refuses.
 func (r *Root) Link(unsafePath, target string) error {
 	link := func(allowed func(Place) bool) error {
-		dir, err := r.mkdirAll(path.Dir(clean(unsafePath)), allowed, nil)
+		dir, err := r.mkdirAll(path.Dir(clean(unsafePath)), allowed, nil, 0o755)
 		if err != nil {
 			return err
 		}
