@@ -51,9 +51,9 @@ soak: root build ## Start 1,000 containers, 32 at a time (root)
 
 FUZZTIME ?= 3m
 fuzz: ## Run each fuzz target in turn, for FUZZTIME
-	@set -e; git grep --untracked -oE '^func Fuzz\w+' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
-		echo "$$name in $${file%/*}"; go test -run '^$$' -fuzz "^$$name\$$" -fuzztime '$(FUZZTIME)' -fuzzminimizetime 5s "./$${file%/*}"; \
-	done
+	@failed=; for target in $$(git grep --untracked -oE '^func Fuzz\w+' -- '*_test.go' | sed 's,/[^/]*:func ,:,'); do echo "$$target"; \
+		go test -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime '$(FUZZTIME)' -fuzzminimizetime 5s "./$${target%:*}" || failed="$$failed $$target"; \
+	done; [ -z "$$failed" ] || { echo "Failed:$$failed" >&2; exit 1; }
 
 assets: root ## Fetch what the tests need into the cache (root)
 	go -C tests run $(AS_ROOT) ./assets/fetch
