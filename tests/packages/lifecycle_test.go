@@ -176,8 +176,10 @@ func TestUnits(t *testing.T) {
 	// systemd works out what a boot would start, and starts nothing.
 	boot := func(want string) {
 		t.Helper()
-		r := h.Run(simhost.Cmd{UID: simhost.UserID, Args: []string{"sh", "-c",
-			`/lib/systemd/systemd --test --system --unit=multi-user.target | sed -n 's/.*Action: \(gpuhook.*\) -> start/\1/p' | sort -u`}})
+		r := h.Run(simhost.Cmd{UID: simhost.UserID, Args: []string{
+			"sh", "-c",
+			`/lib/systemd/systemd --test --system --unit=multi-user.target | sed -n 's/.*Action: \(gpuhook.*\) -> start/\1/p' | sort -u`,
+		}})
 		if r.Stdout != want {
 			t.Errorf("a boot should start:\n%s%v", want, r)
 		}
