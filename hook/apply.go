@@ -202,11 +202,17 @@ func (a *applier) writeLoaderFile(f loaderFile) error {
 func (a *applier) createNodes() error {
 	// A tmpfs of a user namespace holds no usable node, so the host's are bound.
 	bind := a.host.rootless || a.ids.mapped()
+	// A path into a mount is walked name by name, so /dev is opened once.
+	if len(a.Nodes) > 0 && a.stat("/dev").Place == rootfs.Dev {
+		if dev, err := a.root.MkdirAll("/dev"); err == nil {
+			a.dirs["/dev"] = dev
+		}
+	}
 	for _, n := range a.Nodes {
 		if a.ids.mapped() && n.Mode&0o004 == 0 {
 			a.warn("node-mode", "%s has mode %04o, so a container in a user namespace may be unable to open it; make it 0666 on the host", n.HostPath, n.Mode)
 		}
-		if info := a.stat(n.Path); info.Exists && (bind || !info.Place.Own()) {
+		if bind && a.exists(n.Path) {
 			continue
 		}
 		err := a.inFolderOf(n.Path, func(dir *rootfs.Dir, name string) error {
@@ -215,7 +221,11 @@ func (a *applier) createNodes() error {
 			}
 			return dir.Mknod(name, rootfs.Device{Major: n.Major, Minor: n.Minor, Mode: n.Mode, UID: n.UID, GID: n.GID})
 		})
-		if err != nil {
+		if err == nil {
+			continue
+		}
+		// What the user mounted there stays.
+		if info := a.stat(n.Path); !info.Exists || info.Place.Own() {
 			return err
 		}
 	}
