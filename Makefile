@@ -2,7 +2,8 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 
 # Every target compiles with the same flags, so that they share Go's build cache.
 export CGO_ENABLED := 0
-export GOFLAGS := -trimpath -buildvcs=false
+# gRPC's debug pages would bring text/template, and with it 7 MB of unused methods.
+export GOFLAGS := -trimpath -buildvcs=false -tags=grpcnotrace
 # go-nvml wraps NVML's deprecated functions too.
 export CGO_CFLAGS ?= -O2 -Wno-deprecated-declarations
 LDFLAGS := -s -w -X github.com/gpuhook/gpuhook/cmd/internal/version.Version=$(VERSION)

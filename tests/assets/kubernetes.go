@@ -12,7 +12,7 @@ var ContainerdNext = &Asset{
 		# Under sudo, leave no files of root's in the user's caches.
 		[ -z "${SUDO_USER:-}" ] || export GOCACHE="$PWD/go/cache" GOMODCACHE="$PWD/go/modules"
 		quick='-N -l -dwarf=false'
-		GOBIN=$PWD/usr/bin CGO_ENABLED=0 go install -trimpath -tags=no_btrfs,no_devmapper,no_tracing,no_zfs -ldflags='-s -w' \
+		GOBIN=$PWD/usr/bin CGO_ENABLED=0 go install -trimpath -tags=grpcnotrace,no_btrfs,no_devmapper,no_tracing,no_zfs -ldflags='-s -w' \
 			-gcflags="k8s.io/...=$quick" -gcflags="github.com/containerd/containerd/...=$quick" -gcflags="go.opentelemetry.io/...=$quick" \
 			github.com/containerd/containerd/v2/cmd/containerd@v2.4.3
 		rm -rf go`),

@@ -24,8 +24,8 @@ func commandNamed(name string) *cobra.Command {
 	default:
 		return rootCommand()
 	}
-	root.Version = version.Version
-	root.SetVersionTemplate(versionLine(name))
+	// Not a template of our own: text/template makes the linker keep every method of every library.
+	root.Version = providedVersion()
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		if flag, unknown := strings.CutPrefix(err.Error(), "unknown flag: "); unknown {
@@ -36,8 +36,11 @@ func commandNamed(name string) *cobra.Command {
 	return root
 }
 
+func providedVersion() string { return version.Version + ", provided by gpuhook" }
+
+// versionLine is what cobra prints for --version.
 func versionLine(name string) string {
-	return fmt.Sprintf("%s is provided by gpuhook version %s\n", name, version.Version)
+	return fmt.Sprintf("%s version %s\n", name, providedVersion())
 }
 
 // unsupported is the error for something of the toolkit's that gpuhook does not do.
