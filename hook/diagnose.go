@@ -19,7 +19,7 @@ type Diagnosis struct {
 	*Plan
 	// Hints are worth knowing, but may well be as the user wants them.
 	Hints []Note
-	// Rewritten has the paths of the loaders' files that a start writes.
+	// Rewritten has the paths of the loader's files that a start writes.
 	Rewritten []string
 
 	// The rest is for a running container.

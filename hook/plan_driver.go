@@ -2,7 +2,6 @@ package hook
 
 import (
 	"errors"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -137,9 +136,6 @@ func (p *planner) placeData(f driver.File) {
 		p.addFile(f, f.Path)
 		return
 	}
-	if path.Ext(f.Path) == ".icd" && p.writeICD(f) {
-		return
-	}
 	ours := p.DriverDir + "/files"
 	p.addFile(f, ours+f.Path)
 	// Linking above a folder named after the driver's version keeps that name out of the image.
@@ -149,44 +145,18 @@ func (p *planner) placeData(f driver.File) {
 			return
 		}
 	}
+	link := f.Path
+	// Builds and start scripts write OpenCL's vendor file themselves, which a link
+	// into our read-only folder would fail. Its loader reads every file in the folder.
+	if path.Ext(link) == ".icd" {
+		if own := p.stat(link); !own.Exists || own.Size == 0 {
+			link = path.Dir(link) + "/gpuhook-" + path.Base(link)
+		}
+	}
 	// Nothing in a container reads the firmware, unless it loads the module itself.
-	if err := p.offerLink(f.Path, ours+f.Path, f.Reason); errors.Is(err, errTaken) || err != nil && strings.Contains(f.Path, "/firmware/") {
+	if err := p.offerLink(link, ours+f.Path, f.Reason); errors.Is(err, errTaken) || err != nil && strings.Contains(f.Path, "/firmware/") {
 		p.skip("link", "%v", err)
 	} else if err != nil {
 		p.warn("link", "%v; use %s", err, ours+f.Path)
 	}
-}
-
-// writeICD plans OpenCL's vendor file as a file of the image's, and reports
-// whether it can be one. Builds and start scripts write that file themselves,
-// which a link into our read-only folder would fail. It names no version.
-func (p *planner) writeICD(f driver.File) bool {
-	if p.readOnlyRoot() || p.imageOwnsICD(f.Path) || !p.makeRoom(path.Dir(f.Path)) {
-		return false
-	}
-	if f.Content == nil {
-		var err error
-		//nolint:forbidigo // A file of the host's driver.
-		if f.Content, err = os.ReadFile(f.Source); err != nil {
-			return false
-		}
-	}
-	p.planLoaderFile(loaderFile{Path: f.Path, Content: f.Content})
-	return true
-}
-
-// imageOwnsICD tells a vendor file of the image's from an empty leftover, and
-// from what an earlier start wrote: the bare name of the driver's library. The
-// format has no room for a mark.
-func (p *planner) imageOwnsICD(file string) bool {
-	info := p.stat(file)
-	if !info.Exists {
-		return false
-	}
-	if info.Place != rootfs.Image || p.root.Readlink(file) != "" {
-		return true
-	}
-	text, err := p.root.ReadFile(file, maxTextFile)
-	name := strings.TrimSpace(string(text))
-	return err != nil || name != "" && (!strings.HasPrefix(name, "libnvidia-opencl.so") || strings.ContainsAny(name, "/\n"))
 }

@@ -21,7 +21,7 @@ func TestGeneratedSpec(t *testing.T) {
 	h := newHost(t, simhost.Options{}, func(m *simgpu.Machine) { m.GPUs = m.GPUs[:1] })
 	device := func(name, grant, checked string) string {
 		return fmt.Sprintf(`{"name":%q,"containerEdits":{"deviceNodes":[{"path":"/dev/nvidia2"}],"hooks":[{"hookName":"createRuntime",`+
-			`"path":"/usr/local/bin/gpuhook-prestart","args":["gpuhook-prestart","createRuntime","--grant=%s"],"env":["LC_ALL=C","GPUHOOK_CDI_NODES=%s"]}]}}`,
+			`"path":"/usr/local/bin/gpuhook-prestart","args":["gpuhook-prestart","createRuntime","--grant=%s"],"env":["LC_ALL=C","GOMAXPROCS=1","GPUHOOK_CDI_NODES=%s"]}]}}`,
 			name, grant, checked)
 	}
 	uuid := h.machine.GPUs[0].UUID
@@ -70,7 +70,7 @@ func TestOurSpecLeavesNoResidueAndOutlivesAnUpgrade(t *testing.T) {
 	old := h.machine.DriverVersion
 	b := h.inject(h.bundle(), gpu+"0")
 	h.equal("before", b.Sh(runc, loaded("libcuda.so.1")), "/usr/local/nvidia/lib64/libcuda.so."+old)
-	h.equal("files in the layer", h.Sh("cd "+b.Layer+"; find . -type f | sort"), "./etc/OpenCL/vendors/nvidia.icd\n./etc/ld.so.cache\n./etc/ld.so.conf.d/0-gpuhook.conf")
+	h.equal("files in the layer", h.Sh("cd "+b.Layer+"; find . -type f | sort"), "./etc/ld.so.cache\n./etc/ld.so.conf.d/0-gpuhook.conf")
 	if i := slices.IndexFunc(b.Changes(), func(name string) bool { return strings.Contains(name, old) }); i >= 0 {
 		t.Errorf("the layer keeps %s", b.Changes()[i])
 	}

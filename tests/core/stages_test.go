@@ -114,7 +114,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 		equal(t, "mounts", h.Sh(listMounts), strings.TrimSpace(before))
 
 		files := h.Sh("cd " + b.Layer + "; find . ! -type d ! -type l | sort; find . -name '*535.*'")
-		equal(t, "files in the layer", files, "./etc/OpenCL/vendors/nvidia.icd\n./etc/ld.so.cache\n./etc/ld.so.conf.d/0-gpuhook.conf")
+		equal(t, "files in the layer", files, "./etc/ld.so.cache\n./etc/ld.so.conf.d/0-gpuhook.conf")
 	})
 }
 

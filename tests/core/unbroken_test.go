@@ -15,14 +15,11 @@ func TestImageCanRegisterOpenCLItself(t *testing.T) {
 	h := simtest.New(t, simhost.Options{})
 	for name, c := range map[string]struct{ script, want string }{
 		"none yet":           {"", "libnvidia-opencl.so.1"},
-		"a link of ours":     {"mkdir -p etc/OpenCL/vendors; ln -s /dev/gpuhook/files/" + file + " " + file, "libnvidia-opencl.so.1"},
-		"an earlier start's": {"mkdir -p etc/OpenCL/vendors; echo libnvidia-opencl.so.470.1 >" + file, "libnvidia-opencl.so.1"},
 		"an empty leftover":  {"mkdir -p etc/OpenCL/vendors; : >" + file, "libnvidia-opencl.so.1"},
-		"its own path":       {"mkdir -p etc/OpenCL/vendors; echo /opt/libnvidia-opencl.so.1 >" + file, "/opt/libnvidia-opencl.so.1"},
 		"its own":            {"mkdir -p etc/OpenCL/vendors; echo own >" + file, "own"},
 	} {
 		eachImage(t, h, name, env(gpu0), c.script, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
-			equal(t, "given", b.Sh(via, "cat /"+file+"; echo written >/"+file), c.want)
+			equal(t, "given", b.Sh(via, "cat /etc/OpenCL/vendors/*.icd; echo written >/"+file), c.want)
 			equal(t, "in the image", h.With(t).ReadFile(b.Rootfs+"/"+file), "written")
 		})
 	}

@@ -30,7 +30,7 @@ func (r *Result) WriteText(w io.Writer) error {
 	p.Section("Device nodes", r.nodeRows())
 	r.writeFiles(p)
 	p.Section("Links", r.linkRows())
-	p.Section("Loaders' files that a start writes", convert(r.Rewritten, func(file string) page.Row { return row(file) }))
+	p.Section("Loader files that a start writes", convert(r.Rewritten, func(file string) page.Row { return row(file) }))
 	p.Section("Cache folders", convert(r.Caches, func(c cache) page.Row { return row(c.Path, c.Action, c.Reason) }))
 	p.Section("Variables that the shim adds", convert(r.Env, func(v string) page.Row { return row(v) }))
 	p.Section("Skipped", convert(r.Skipped, func(n hook.Note) page.Row { return row(n.Code, n.Message) }))
