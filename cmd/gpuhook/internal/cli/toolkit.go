@@ -24,8 +24,18 @@ func commandNamed(name string) *cobra.Command {
 	default:
 		return rootCommand()
 	}
-	// Not a template of our own: text/template makes the linker keep every method of every library.
-	root.Version = providedVersion()
+	// Not a version template: text/template makes the linker keep every method of every library.
+	if root.Flags().Lookup("version") == nil {
+		root.Flags().BoolP("version", "v", false, "print the version")
+	}
+	root.Args = noSubcommand
+	root.RunE = func(cmd *cobra.Command, _ []string) error {
+		if !cmd.Flags().Changed("version") {
+			return cmd.Help()
+		}
+		_, err := fmt.Fprint(cmd.OutOrStdout(), versionLine(name))
+		return err
+	}
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		if flag, unknown := strings.CutPrefix(err.Error(), "unknown flag: "); unknown {
@@ -36,11 +46,8 @@ func commandNamed(name string) *cobra.Command {
 	return root
 }
 
-func providedVersion() string { return version.Version + ", provided by gpuhook" }
-
-// versionLine is what cobra prints for --version.
 func versionLine(name string) string {
-	return fmt.Sprintf("%s version %s\n", name, providedVersion())
+	return fmt.Sprintf("%s is provided by gpuhook version %s\n", name, version.Version)
 }
 
 // unsupported is the error for something of the toolkit's that gpuhook does not do.
