@@ -62,26 +62,26 @@ func (e *examiner) searchLoader(name, ours string) Pick {
 			try(via, path.Join("/", dir, name))
 		}
 	}
-	tryIn("LD_LIBRARY_PATH", e.libraryPath())
+	tryIn(viaVariable, e.libraryPath())
 	if e.image.musl {
 		list, err := e.root.ReadFile(e.muslPathFile(), maxTextFile)
 		if err != nil {
 			list = []byte(muslDefaultPath)
 		}
-		tryIn("musl's path file", splitMuslPath(list))
+		tryIn(viaMusl, splitMuslPath(list))
 		return pick
 	}
 	// The loader, too, goes on without a cache that it cannot read.
 	cache, _ := e.root.ReadFile(loaderCache, maxLoaderCache)
 	flags, _ := ldcache.Flags(e.machine(), elf.ELFCLASS64)
 	if file, ok := ldcache.Lookup(cache, name, flags); ok {
-		try("the loader cache", e.absolute(file))
+		try(viaCache, e.absolute(file))
 	}
 	// Its built-in folders are those of the C library that it came with.
 	if triplet := architectureOf(e.machine()).triplet; e.exists("/lib/"+triplet+"/libc.so.6") || e.exists("/usr/lib/"+triplet+"/libc.so.6") {
-		tryIn("the system folder", []string{"/lib/" + triplet, "/usr/lib/" + triplet, "/lib", "/usr/lib"})
+		tryIn(viaSystem, []string{"/lib/" + triplet, "/usr/lib/" + triplet, "/lib", "/usr/lib"})
 	} else {
-		tryIn("the system folder", []string{"/lib64", "/usr/lib64"})
+		tryIn(viaSystem, []string{"/lib64", "/usr/lib64"})
 	}
 	return pick
 }

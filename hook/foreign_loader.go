@@ -61,9 +61,9 @@ func (a *applier) serveLoader(f Foreign) error {
 	switch {
 	case a.image.musl:
 		a.warn("musl", "the image uses musl, but NVIDIA's driver needs glibc; use a glibc image")
-		listed, _ := a.root.ReadFile("/etc/ld-musl-"+a.image.arch.musl+".path", maxTextFile)
+		listed, _ := a.root.ReadFile(a.muslPathFile(), maxTextFile)
 		if dirs = slices.DeleteFunc(dirs, func(dir string) bool { return bytes.Contains(listed, []byte(dir+"\n")) }); len(dirs) > 0 {
-			err = a.planMuslPath(strings.Join(dirs, "\n"))
+			err = a.planMuslPath(dirs...)
 		}
 	case a.root.IsOurTmpfs(loaderCache):
 		// An earlier hook has bound a cache that lists the driver.
@@ -201,21 +201,14 @@ func (a *applier) linkSonames(libraries []mountedLibrary, compat []library) []ld
 }
 
 func (p *planner) planForeignCache(entries []ldcache.Entry, dirs []string) error {
-	if (len(dirs) > 0 || p.exists(foreignConf)) && p.stat(path.Dir(foreignConf)).Place == rootfs.Image && !p.root.ReadOnly {
-		p.planLoaderFile(loaderFile{Path: foreignConf, Content: []byte(strings.Join(dirs, "\n") + "\n")})
+	if len(dirs) > 0 || p.exists(foreignConf) {
+		p.planLoaderConf(foreignConf, dirs)
 	}
 	old, bind, err := p.readLoaderFile(loaderCache, maxLoaderCache)
 	if err != nil {
 		return err
 	}
-	merged, err := ldcache.Merge(old, entries, nil)
-	if err != nil {
-		return fmt.Errorf("read %s: %w", loaderCache, err)
-	}
-	if !bytes.Equal(merged, old) {
-		p.loaderFiles = append(p.loaderFiles, loaderFile{Path: loaderCache, Content: merged, Bind: bind, Required: true})
-	}
-	return nil
+	return p.planMerge(old, bind, entries, nil)
 }
 
 func (a *applier) writeForeignLoader() error {

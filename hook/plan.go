@@ -70,11 +70,18 @@ type Pick struct {
 	// File is Path with its links resolved. Only a Diagnosis has it; there both
 	// are empty if the loader finds nothing.
 	File string
-	// Via is LD_LIBRARY_PATH, the loader cache, or the system folder.
+	// Via is LD_LIBRARY_PATH, the loader cache, musl's path file, or the system folder.
 	Via string
 	// Problem, if set, says why this is the wrong file.
 	Problem string
 }
+
+const (
+	viaVariable = "LD_LIBRARY_PATH"
+	viaCache    = "the loader cache"
+	viaMusl     = "musl's path file"
+	viaSystem   = "the system folder"
+)
 
 // Cache is a folder that the container's process must be able to write.
 type Cache struct {

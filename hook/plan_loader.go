@@ -39,17 +39,15 @@ func (p *planner) planLoader(libraries []library) error {
 	if p.image.musl {
 		p.warn("musl", "the image uses musl, but NVIDIA's driver needs glibc: its libraries and nvidia-smi "+
 			"will not load (\"not found\", \"symbol not found\"); use a glibc image")
-		via, unlisted = "musl's path file", p.planMuslPath(dirs[0])
+		via, unlisted = viaMusl, p.planMuslPath(dirs[0])
 	} else {
-		via, unlisted = "the loader cache", p.planLoaderCache(libraries)
-		if p.stat(path.Dir(loaderConf)).Place == rootfs.Image && !p.root.ReadOnly {
-			p.planLoaderFile(loaderFile{Path: loaderConf, Content: []byte(strings.Join(dirs, "\n") + "\n")})
-		}
+		via, unlisted = viaCache, p.planLoaderCache(libraries)
+		p.planLoaderConf(loaderConf, dirs)
 	}
 
 	linked := p.linkSystemFolders(libraries, unlisted != nil)
 	if unlisted != nil {
-		via = "the system folder"
+		via = viaSystem
 		if !linked && !p.image.musl && !slices.Contains(p.libraryPath(), dirs[0]) {
 			return fmt.Errorf("the loader cannot be told of the driver: %w; add %s to LD_LIBRARY_PATH", unlisted, dirs[0])
 		}
@@ -66,6 +64,15 @@ func (p *planner) planLoaderFile(f loaderFile) {
 	}
 }
 
+// planLoaderConf lists folders for a later ldconfig, where that could run.
+func (p *planner) planLoaderConf(file string, dirs []string) {
+	if p.stat(path.Dir(file)).Place == rootfs.Image && !p.root.ReadOnly {
+		p.planLoaderFile(loaderFile{Path: file, Content: onePerLine(dirs)})
+	}
+}
+
+func onePerLine(dirs []string) []byte { return []byte(strings.Join(dirs, "\n") + "\n") }
+
 // readLoaderFile reads a file that is to be rewritten, and says whether the
 // new one is bound over it. That spares a root which will be read-only, and
 // may be shared; elsewhere it would keep ldconfig from replacing the file.
@@ -77,7 +84,7 @@ func (p *planner) readLoaderFile(file string, limit int64) (old []byte, bind boo
 	if old, err = p.root.ReadFile(file, limit); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, false, err
 	}
-	bind = (p.root.ReadOnly || p.bundle.Config.Root.Readonly) && info.Exists && p.root.Readlink(file) == ""
+	bind = p.readOnlyRoot() && info.Exists && p.root.Readlink(file) == ""
 	if !bind && !p.makeRoom(path.Dir(file)) {
 		return nil, false, fmt.Errorf("%s cannot be written, as the root is on a read-only mount or its folder cannot be made", file)
 	}
@@ -108,7 +115,13 @@ func (p *planner) planLoaderCache(libraries []library) error {
 	}
 	// Our folders' names are shorter than 32 bytes, and Go converts that many
 	// without allocating. An image can have thousands of entries.
-	merged, err := ldcache.Merge(old, entries, func(file []byte) bool { return p.inOurFolders(string(file[:min(len(file), 32)])) })
+	return p.planMerge(old, bind, entries, func(file []byte) bool { return p.inOurFolders(string(file[:min(len(file), 32)])) })
+}
+
+// planMerge plans to write the cache that readLoaderFile returned with entries
+// added and the stale files dropped, unless that changes nothing.
+func (p *planner) planMerge(old []byte, bind bool, entries []ldcache.Entry, stale func(file []byte) bool) error {
+	merged, err := ldcache.Merge(old, entries, stale)
 	if err != nil {
 		return fmt.Errorf("read %s: %w", loaderCache, err)
 	}
@@ -126,7 +139,8 @@ func splitMuslPath(text []byte) []string {
 	return strings.FieldsFunc(string(text), func(c rune) bool { return c == ':' || c == '\n' })
 }
 
-func (p *planner) planMuslPath(dir string) error {
+// planMuslPath puts folders first in musl's search.
+func (p *planner) planMuslPath(first ...string) error {
 	file := p.muslPathFile()
 	old, bind, err := p.readLoaderFile(file, maxTextFile)
 	if err != nil {
@@ -136,8 +150,8 @@ func (p *planner) planMuslPath(dir string) error {
 	if !p.exists(file) {
 		old = []byte(muslDefaultPath)
 	}
-	dirs := slices.Insert(slices.DeleteFunc(splitMuslPath(old), p.inOurFolders), 0, dir)
-	p.planLoaderFile(loaderFile{Path: file, Content: []byte(strings.Join(dirs, "\n") + "\n"), Bind: bind, Required: true})
+	dirs := slices.Insert(slices.DeleteFunc(splitMuslPath(old), p.inOurFolders), 0, first...)
+	p.planLoaderFile(loaderFile{Path: file, Content: onePerLine(dirs), Bind: bind, Required: true})
 	return nil
 }
 

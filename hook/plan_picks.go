@@ -33,7 +33,7 @@ func (p *planner) predictPicks(libraries []library, via string) {
 		for _, dir := range dirs {
 			file := path.Join(dir, l.name)
 			if found, problem := p.judge(file, l); found {
-				pick.Path, pick.Via, pick.Problem = file, "LD_LIBRARY_PATH", problem
+				pick.Path, pick.Via, pick.Problem = file, viaVariable, problem
 				break
 			}
 		}
@@ -47,7 +47,7 @@ func (p *planner) warnShadowed(pick Pick) {
 		return
 	}
 	fix := "remove its folder from LD_LIBRARY_PATH, or put " + p.libraryDir(false) + " first"
-	if pick.Via != "LD_LIBRARY_PATH" {
+	if pick.Via != viaVariable {
 		fix = "remove that file and run ldconfig, or add " + p.libraryDir(false) + " to LD_LIBRARY_PATH"
 	}
 	p.warn("library-shadowed", "the loader will open %.200q for %s, and that is %s; %s", pick.Path, pick.Name, pick.Problem, fix)
