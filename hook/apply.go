@@ -25,9 +25,13 @@ type applier struct {
 	unsafe error
 }
 
+func (p *planner) newApplier() *applier {
+	return &applier{planner: p, dirs: map[string]*rootfs.Dir{}}
+}
+
 // apply carries out the plan, while the device cgroup is opened elsewhere.
 func (p *planner) apply(granted <-chan error) error {
-	a := &applier{planner: p, dirs: map[string]*rootfs.Dir{}}
+	a := p.newApplier()
 	defer a.close()
 	err := a.applyFiles()
 	switch cgroupErr := <-granted; {

@@ -77,13 +77,11 @@ func (a *applier) joinSharedCache() (joined cachestore.Joined, ok bool) {
 		c.Tools = append(c.Tools, f.tool)
 	}
 	// This thread creates files as the container's root, and the store is the host's.
-	done := make(chan error)
-	go func() {
-		var err error
+	err := onOtherThread(func() (err error) {
 		joined, err = a.shared.store.Join(a.shared.key, c)
-		done <- err
-	}()
-	if err := <-done; err != nil {
+		return err
+	})
+	if err != nil {
 		a.warnPrivate(err)
 		return joined, false
 	}

@@ -2,7 +2,6 @@ package hook
 
 import (
 	"errors"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -36,10 +35,6 @@ type Diagnosis struct {
 type examiner struct {
 	*planner
 	out Diagnosis
-}
-
-func notef(notes *[]Note, code, format string, args ...any) {
-	*notes = append(*notes, Note{code, fmt.Sprintf(format, args...)})
 }
 
 func (e *examiner) hint(code, format string, args ...any) { notef(&e.out.Hints, code, format, args...) }

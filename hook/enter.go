@@ -62,6 +62,14 @@ func (h *Host) enter(c Container, work func(entered) error) error {
 	return <-done
 }
 
+// onOtherThread runs f, for the work of enter, in the namespaces and with the
+// credentials that we were started with: no other goroutine gets enter's thread.
+func onOtherThread(f func() error) error {
+	done := make(chan error)
+	go func() { done <- f() }()
+	return <-done
+}
+
 func (h *Host) join(c Container, dir string) (at entered, err error) {
 	// setns needs this, and it makes the umask this thread's own.
 	if err := unix.Unshare(unix.CLONE_FS); err != nil {
@@ -137,7 +145,7 @@ func joinMountNamespace(pid int) error {
 
 // isPrepared looks for our tmpfs, which no file or variable of the image's can imitate.
 func isPrepared(root *rootfs.Root) bool {
-	for _, dir := range []string{devDir, spareDir, usualDir} {
+	for _, dir := range ourFolders {
 		if root.IsOurTmpfs(dir) {
 			return true
 		}

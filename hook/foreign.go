@@ -49,7 +49,7 @@ func (h *Host) Serve(b *spec.Bundle, f Foreign) (*Plan, error) {
 	p := h.newPlanner(b)
 	err := h.enter(Container{Bundle: b}, func(at entered) error {
 		p.root, p.ids = at.root, at.ids
-		a := &applier{planner: p, dirs: map[string]*rootfs.Dir{}}
+		a := p.newApplier()
 		defer a.close()
 		for _, l := range f.Links {
 			a.extra("link", a.linkOutside(l))

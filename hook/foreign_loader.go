@@ -136,10 +136,8 @@ func (p *planner) fittingCompat(libraries []mountedLibrary) []library {
 	if len(p.placeCompat()) == 0 {
 		return nil
 	}
-	// This thread has the container's credentials, so another one asks.
 	var inventory *nvml.Inventory
-	asked := make(chan error)
-	go func() {
+	err := onOtherThread(func() error {
 		if !p.host.rootless {
 			p.beforeProbe = devcgroup.Leave
 		}
@@ -147,9 +145,8 @@ func (p *planner) fittingCompat(libraries []mountedLibrary) []library {
 		if err == nil {
 			inventory, err = p.recall(d)
 		}
-		asked <- err
-	}()
-	err := <-asked
+		return err
+	})
 	for _, node := range p.gpuNodes() {
 		if err != nil {
 			break

@@ -128,8 +128,12 @@ func describeGPUs(gpus []nvml.GPU) string {
 	return strings.Join(items, ", ")
 }
 
+func (p *planner) selectRequested(inventory *nvml.Inventory) (granted, skipped []nvml.GPU, err error) {
+	return selectGPUs(inventory, p.Request.Devices, p.host.Settings.Devices.Failed == "skip")
+}
+
 func (p *planner) grantGPUs(inventory *nvml.Inventory) error {
-	granted, skipped, err := selectGPUs(inventory, p.Request.Devices, p.host.Settings.Devices.Failed == "skip")
+	granted, skipped, err := p.selectRequested(inventory)
 	if errors.Is(err, errNoGPU) {
 		return err
 	}

@@ -76,7 +76,7 @@ func (e *examiner) warnRestart(why error) {
 
 // readReport takes no file of the image's for the report.
 func (e *examiner) readReport() (r reportFile, err error) {
-	for _, dir := range []string{devDir, spareDir, usualDir} {
+	for _, dir := range ourFolders {
 		file := dir + "/" + reportName
 		if info := e.stat(file); !info.Exists || info.Place != rootfs.Scratch {
 			continue
@@ -90,7 +90,7 @@ func (e *examiner) readReport() (r reportFile, err error) {
 			return reportFile{}, fmt.Errorf("%s: %w", file, err)
 		case r.Version != 1:
 			return reportFile{}, fmt.Errorf("%s has version %d, not 1", file, r.Version)
-		case !slices.Contains([]string{"", devDir, spareDir, usualDir}, r.DriverDir):
+		case r.DriverDir != "" && !slices.Contains(ourFolders[:], r.DriverDir):
 			return reportFile{}, fmt.Errorf("%s names a folder that is not gpuhook's", file)
 		}
 		e.reportDir = dir

@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/gpuhook/gpuhook/hook/internal/driver"
@@ -105,6 +106,10 @@ type Note struct {
 	// Code names the kind of note; docs/troubleshooting.md lists the warnings'.
 	Code    string `json:"code"`
 	Message string `json:"message"`
+}
+
+func notef(notes *[]Note, code, format string, args ...any) {
+	*notes = append(*notes, Note{code, fmt.Sprintf(format, args...)})
 }
 
 // Step is the time that one part of the work took.

@@ -20,6 +20,9 @@ const (
 	devDir = "/dev/gpuhook"
 )
 
+// ourFolders is in the order in which reportDir is chosen.
+var ourFolders = [...]string{devDir, spareDir, usualDir}
+
 // inOurFolders recognises the links and loader cache entries of an earlier
 // start. Those of other tools that use usualDir count only while we hide them.
 func (p *planner) inOurFolders(file string) bool {

@@ -3,6 +3,7 @@ package hook
 import (
 	"errors"
 	"fmt"
+	"os/user"
 	"slices"
 	"strings"
 	"time"
@@ -86,7 +87,7 @@ func (p *planner) warn(code, format string, args ...any) {
 }
 
 func (p *planner) skip(code, format string, args ...any) {
-	p.Skipped = append(p.Skipped, Note{code, fmt.Sprintf(format, args...)})
+	notef(&p.Skipped, code, format, args...)
 }
 
 // planHost reads the request, and finds the GPUs, nodes and driver files for it.
@@ -229,7 +230,7 @@ func (p *planner) recall(d *driver.Driver) (*nvml.Inventory, error) {
 	}
 	// A failed or unknown GPU may be back, so a request for one asks again.
 	return probe.Recall(p.host.memo(p.dryRun || p.noWait), func(inventory *nvml.Inventory) bool {
-		_, _, err := selectGPUs(inventory, p.Request.Devices, p.host.Settings.Devices.Failed == "skip")
+		_, _, err := p.selectRequested(inventory)
 		return err == nil
 	})
 }
