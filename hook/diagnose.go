@@ -9,7 +9,6 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/gpuhook/gpuhook/hook/internal/driver"
-	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -182,15 +181,4 @@ func (e *examiner) checkLegacyNVTX() {
 	if e.firstWithHeader([]string{include}) != "" && !slices.ContainsFunc(plain, func(dir string) bool { return e.exists(dir + "/" + header) }) {
 		e.hint("nvtx-header", "#include <%s> will fail, as CUDA 12.9 removed that header; include <%s>, or compile with -I%.200s/nvtx3", header, mainHeader, include)
 	}
-}
-
-// ReadImageFile reads a small file, such as /etc/passwd, from an untrusted root
-// file system. Links are resolved inside that root.
-func ReadImageFile(root, file string) ([]byte, error) {
-	r, err := rootfs.OpenImage(root, nil)
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
-	return r.ReadFile(file, maxPasswd)
 }

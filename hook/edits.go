@@ -142,12 +142,3 @@ func (p *planner) addDevices(edits *spec.Edits) {
 		}
 	}
 }
-
-// hostTmpfsSize returns the size of a tmpfs that the spec binds from the host, or 0.
-func hostTmpfsSize(source string) int64 {
-	var st unix.Statfs_t
-	if !filepath.IsAbs(source) || unix.Statfs(source, &st) != nil || st.Type != unix.TMPFS_MAGIC {
-		return 0
-	}
-	return int64(st.Blocks) * st.Bsize
-}

@@ -6,6 +6,8 @@
 // nodes and registers the hook. The hook calls [Host.Prepare], which does all
 // the rest, and needs no other door. [Host.Diagnose] shows what both would do,
 // [Host.Inspect] what a running container has, and [Host.Survey] what the host has.
+// [Host.CDI] describes the devices for our CDI spec, and [Host.Serve] does the
+// work of the hooks in someone else's.
 package hook
 
 import (

@@ -45,6 +45,18 @@ func (m idMap) outer(id uint32) (uint32, bool) {
 	return id, m == nil
 }
 
+// inner translates an id from /proc into the container's numbering.
+func (m idMap) inner(text string) uint32 {
+	n, _ := strconv.ParseUint(text, 10, 32)
+	id := uint32(n)
+	for _, r := range m {
+		if id >= r.HostID && id-r.HostID < r.Size {
+			return id - r.HostID + r.ContainerID
+		}
+	}
+	return id
+}
+
 // outerUID returns our user id outside our user namespace, and whether we are
 // anything less than the host's root. Rootless Podman runs hooks as UID 0.
 func outerUID() (uid int, rootless bool) {

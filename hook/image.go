@@ -13,8 +13,6 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
 )
 
@@ -194,33 +192,13 @@ func lookupUser(passwd []byte, uid uint32) (name, home string, found bool) {
 	return "", "", false
 }
 
-// absolute resolves a path against the process's working folder.
-func (p *planner) absolute(file string) string {
-	// What is too long to open stays so, and is not worth many copies.
-	cut := func(s string) string { return s[:min(len(s), unix.PathMax)] }
-	if path.IsAbs(file) {
-		return path.Clean(cut(file))
+// ReadImageFile reads a small file, such as /etc/passwd, from an untrusted root
+// file system. Links are resolved inside that root.
+func ReadImageFile(root, file string) ([]byte, error) {
+	r, err := rootfs.OpenImage(root, nil)
+	if err != nil {
+		return nil, err
 	}
-	return path.Join("/", cut(p.bundle.Config.Process.Cwd), cut(file))
+	defer r.Close()
+	return r.ReadFile(file, maxPasswd)
 }
-
-// searchPath returns the folders in a variable such as PATH. An empty entry is the working folder.
-func (p *planner) searchPath(key string) []string {
-	var dirs []string
-	value := p.bundle.Getenv(key)
-	for dir := range strings.SplitSeq(value, ":") {
-		if value == "" || len(dirs) == maxSearchDirs {
-			break
-		}
-		dirs = append(dirs, p.absolute(dir))
-	}
-	return dirs
-}
-
-// stat treats a path that cannot be followed, such as a loop, as missing from a place that is not ours.
-func (p *planner) stat(file string) rootfs.Info {
-	info, _ := p.root.Stat(file)
-	return info
-}
-
-func (p *planner) exists(file string) bool { return p.stat(file).Exists }

@@ -95,15 +95,3 @@ func capabilityNames(hex string) (names []string) {
 	}
 	return names
 }
-
-// inner translates an id from /proc into the container's numbering.
-func (m idMap) inner(text string) uint32 {
-	n, _ := strconv.ParseUint(text, 10, 32)
-	id := uint32(n)
-	for _, r := range m {
-		if id >= r.HostID && id-r.HostID < r.Size {
-			return id - r.HostID + r.ContainerID
-		}
-	}
-	return id
-}

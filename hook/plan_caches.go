@@ -144,34 +144,6 @@ func (p *planner) warnUnwritable(w wantedCache, fix string) {
 	p.warn("cache-unwritable", "user %d cannot write the cache folder %.200q (%s); %s", p.bundle.Config.Process.User.UID, w.dir, w.reason, fix)
 }
 
-func (p *planner) readOnlyRoot() bool { return p.root.ReadOnly || p.bundle.Config.Root.Readonly }
-
-// writable reports whether the process will be able to create files in the
-// folder that info describes. It goes by mode bits, and knows no ACL.
-func (p *planner) writable(info rootfs.Info) bool {
-	process := p.bundle.Config.Process
-	if info.ReadOnly || info.Place == rootfs.Image && p.readOnlyRoot() {
-		return false
-	}
-	if info.Assumed || overridesModes(process) {
-		return true
-	}
-	uid, _ := p.ids.uids.outer(process.User.UID)
-	inGroup := slices.ContainsFunc(append([]uint32{process.User.GID}, process.User.AdditionalGids...), func(group uint32) bool {
-		gid, _ := p.ids.gids.outer(group)
-		return gid == info.GID
-	})
-	const writeAndSearch = 0o3
-	switch {
-	case uid == info.UID:
-		return info.Mode>>6&writeAndSearch == writeAndSearch
-	case inGroup:
-		return info.Mode>>3&writeAndSearch == writeAndSearch
-	default:
-		return info.Mode&writeAndSearch == writeAndSearch
-	}
-}
-
 // tempDirProblem says why TorchInductor cannot use its default folder, which
 // is in the temporary one, or returns "".
 func (p *planner) tempDirProblem() (dir, problem string) {

@@ -118,7 +118,3 @@ func (p *planner) leadsToUs(file string, l library) bool {
 	}
 	return false
 }
-
-func (p *planner) sameFile(a, b string) bool {
-	return a == b || p.stat(a).Same(p.stat(b))
-}

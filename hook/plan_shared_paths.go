@@ -8,8 +8,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // getenv returns a variable as the process will have it.
@@ -122,33 +120,4 @@ func (p *planner) expand(value string) string {
 		}
 		return "$" + key
 	}))
-}
-
-// realPath follows the image's links and the planned ones, also those to nothing, so
-// that two names of one file compare equal. A path that has no end is returned as it is.
-func (p *planner) realPath(file string) string {
-	done, rest := "/", file
-	for steps := 0; rest != ""; steps++ {
-		if steps == 256 || len(rest) >= unix.PathMax {
-			return file
-		}
-		var name string
-		name, rest, _ = strings.Cut(strings.TrimLeft(rest, "/"), "/")
-		next := path.Join(done, name)
-		target := p.root.Readlink(next)
-		if i := slices.IndexFunc(p.Links, func(l Link) bool { return l.Path == next }); i >= 0 {
-			target = p.Links[i].Target
-		} else if target != "" && p.stat(next).Assumed {
-			target = ""
-		}
-		switch {
-		case target == "":
-			done = next
-		case path.IsAbs(target):
-			done, rest = "/", target+"/"+rest
-		default:
-			rest = target + "/" + rest
-		}
-	}
-	return done
 }

@@ -1,59 +1,13 @@
 package hook
 
 import (
-	"cmp"
 	"fmt"
-	"path"
-	"slices"
-	"strconv"
+	"path/filepath"
 	"strings"
 
 	"github.com/docker/go-units"
+	"golang.org/x/sys/unix"
 )
-
-// planEnv lists the variables that would help the process. None overrides one
-// that is set, even to nothing.
-func (p *planner) planEnv() {
-	offer := func(key, value string) {
-		if _, set := p.bundle.LookupEnv(key); !set {
-			p.Env = append(p.Env, key+"="+value)
-		}
-	}
-	if p.Request.Cache {
-		// Python's getpass.getuser tries these, then passwd, and TorchInductor
-		// fails without an answer.
-		named := slices.ContainsFunc([]string{"LOGNAME", "USER", "LNAME", "USERNAME"}, func(key string) bool { return p.bundle.Getenv(key) != "" })
-		if !named && !p.image.known && !p.stat("/etc/passwd").Assumed {
-			offer("USER", strconv.FormatUint(uint64(p.bundle.Config.Process.User.UID), 10))
-		}
-		if _, problem := p.tempDirProblem(); problem != "" {
-			offer("TORCHINDUCTOR_CACHE_DIR", p.inductorCache())
-		}
-	}
-	if p.driver == nil {
-		return
-	}
-	// Triton finds libcuda by running that very path.
-	if slices.Contains(p.Request.Capabilities, "compute") && !p.exists("/sbin/ldconfig") {
-		offer("TRITON_LIBCUDA_PATH", p.libraryDir(false))
-	}
-	if p.root.ReadOnly && !p.image.musl && !p.exists(loaderCache) && !p.vacant(path.Dir(loaderCache)) {
-		offer("LD_LIBRARY_PATH", p.libraryDir(false))
-	}
-}
-
-// planEnvWithoutImage is the part of planEnv that the spec alone decides.
-func (p *planner) planEnvWithoutImage() {
-	const key = "TORCHINDUCTOR_CACHE_DIR"
-	if _, set := p.bundle.LookupEnv(key); set || !p.Request.Cache {
-		return
-	}
-	m, _ := p.bundle.MountAt(path.Clean(cmp.Or(p.bundle.Getenv("TMPDIR"), "/tmp")))
-	p.image.home = p.bundle.Getenv("HOME")
-	if path.IsAbs(p.cacheHome()) && (slices.Contains(m.Options, "ro") || slices.Contains(m.Options, "noexec")) {
-		p.Env = append(p.Env, key+"="+p.inductorCache())
-	}
-}
 
 // defaultShm is the size that every engine gives /dev/shm unless told otherwise.
 const defaultShm = 64 << 20
@@ -104,4 +58,15 @@ func (p *planner) finalShm() int64 {
 		size = hostTmpfsSize(m.Source)
 	}
 	return size
+}
+
+// hostTmpfsSize returns the size of a tmpfs that the spec binds from the host, or 0.
+//
+//nolint:forbidigo // The host's folder.
+func hostTmpfsSize(source string) int64 {
+	var st unix.Statfs_t
+	if !filepath.IsAbs(source) || unix.Statfs(source, &st) != nil || st.Type != unix.TMPFS_MAGIC {
+		return 0
+	}
+	return int64(st.Blocks) * st.Bsize
 }
