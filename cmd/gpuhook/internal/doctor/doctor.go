@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -170,21 +169,4 @@ func (r *Result) WriteText(w io.Writer) error {
 	p.Section("Not checked", unseen)
 	p.Section("Passed", passed)
 	return p.Flush()
-}
-
-// splitAdvice parts an error that ends in `; run "COMMAND"`. Any other gets the fix given.
-func splitAdvice(err error, otherwise string) (message, fix string) {
-	message, command, found := strings.Cut(err.Error(), `; run "`)
-	if command, closed := strings.CutSuffix(command, `"`); found && closed {
-		return message, command
-	}
-	return err.Error(), otherwise
-}
-
-// quote makes a path one word for a shell.
-func quote(word string) string {
-	if strings.Trim(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-:=@+") == "" {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

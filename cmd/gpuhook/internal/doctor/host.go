@@ -185,33 +185,3 @@ func findProgram(name string) string {
 	}
 	return ""
 }
-
-func edit(file string) string {
-	if os.Geteuid() != 0 && unix.Access(file, unix.W_OK) == nil {
-		return "${EDITOR:-vi} " + quote(file)
-	}
-	return "sudoedit " + quote(file)
-}
-
-type packager struct{ program, install, reinstall, driver string }
-
-func findPackager() packager {
-	all := []packager{
-		{"apt-get", "apt-get install", "apt-get install --reinstall", "nvidia-driver"},
-		{"dnf", "dnf install", "dnf reinstall", "nvidia-driver-cuda"},
-		{"zypper", "zypper install", "zypper install --force", "nvidia-compute-utils-G06"},
-		{"pacman", "pacman -S", "pacman -S", "nvidia-utils"},
-	}
-	return all[max(0, slices.IndexFunc(all, func(p packager) bool { return findProgram(p.program) != "" }))]
-}
-
-func install(name string) string   { return "sudo " + findPackager().install + " " + name }
-func reinstall(name string) string { return "sudo " + findPackager().reinstall + " " + name }
-
-// installDriver is for a host that lacks the driver, or a part of it.
-func installDriver() string {
-	if findProgram("ubuntu-drivers") != "" {
-		return "sudo ubuntu-drivers install"
-	}
-	return install(findPackager().driver)
-}
