@@ -24,6 +24,9 @@ func Run(argv []string, stdout, stderr io.Writer) int {
 	return execute(commandNamed(name), argv[1:], stdout, stderr)
 }
 
+// Tree returns gpuhook's commands, for generating their manual.
+func Tree() *cobra.Command { return rootCommand() }
+
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "gpuhook",
