@@ -16,7 +16,7 @@ type Request struct {
 	Engine       Engine
 	Config       string // the engine's file; default Host.ConfigFile
 	DropIn       string // a separate file to hold the runtime, where the engine merges such files
-	Name         string // of the runtime; default RuntimeName
+	Name         string // of the runtime; default usualName
 	Program      string // a path, or a name on PATH; default gpuhook-runtime in Host.BinDir
 	SetAsDefault bool
 	EnableCDI    bool // in engines that have a switch for it
@@ -61,7 +61,7 @@ func (h Host) complete(req Request) (Request, error) {
 		return req, err
 	}
 	req.Engine, req.Config = s.engine, s.config
-	req.Name = cmp.Or(req.Name, RuntimeName)
+	req.Name = cmp.Or(req.Name, usualName)
 	odd := func(r rune) bool {
 		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_.", r)
 	}

@@ -40,8 +40,8 @@ func Parse(name string) (Engine, error) {
 	return Engine(name), nil
 }
 
-// RuntimeName is the name that engines know us by, unless a request gives another.
-const RuntimeName = "gpuhook"
+// usualName is the name that engines know us by, unless a request gives another.
+const usualName = "gpuhook"
 
 const (
 	runtimeProgram = "gpuhook-runtime"

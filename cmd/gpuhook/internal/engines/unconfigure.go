@@ -148,7 +148,7 @@ func (p *plan) unconfigure(s site, removal Removal) error {
 	}
 	unrecorded := name
 	if removal.Engine != "" { // the programs are staying, so the user's own entries for them can too
-		unrecorded = cmp.Or(name, RuntimeName)
+		unrecorded = cmp.Or(name, usualName)
 	}
 	for _, l := range files {
 		if !removal.recordedOnly && (s.engine == Containerd || l.draft == main) {
@@ -156,7 +156,7 @@ func (p *plan) unconfigure(s site, removal Removal) error {
 		}
 	}
 	files.eraseDanglingDefault(s.engine, known, oldDefault)
-	if (s.engine == Podman || s.engine == CRIO) && cmp.Or(name, RuntimeName) == RuntimeName {
+	if (s.engine == Podman || s.engine == CRIO) && cmp.Or(name, usualName) == usualName {
 		p.eraseHook(s, main)
 	}
 	for _, d := range recorded {

@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	// Width is the number of columns that no line exceeds.
-	Width  = 100
-	indent = "  "
-	gap    = "  "
+	// pageWidth is the number of columns that no line exceeds.
+	pageWidth = 100
+	indent    = "  "
+	gap       = "  "
 	// leading bounds the columns before a table's last, which gets the rest.
 	leading = 62
 )
@@ -75,7 +75,7 @@ func (p *Page) Heading(format string, args ...any) {
 	if p.text.Len() > 0 {
 		p.text.WriteByte('\n')
 	}
-	for _, line := range wrap(Escape(fmt.Sprintf(format, args...)), Width) {
+	for _, line := range wrap(Escape(fmt.Sprintf(format, args...)), pageWidth) {
 		p.text.WriteString(p.paint("1", line) + "\n")
 	}
 }
@@ -130,7 +130,7 @@ func (p *Page) row(row Row, widths []int) {
 	for i, width := range widths {
 		cell := Escape(row.Cells[i])
 		if columns(cell) > width {
-			for _, part := range wrap(cell, Width-at) {
+			for _, part := range wrap(cell, pageWidth-at) {
 				line += p.paint(colour, part)
 				endLine()
 			}
@@ -139,7 +139,7 @@ func (p *Page) row(row Row, widths []int) {
 		line += p.paint(colour, cell) + strings.Repeat(" ", width-columns(cell)) + gap
 		at, colour = at+width+len(gap), ""
 	}
-	for _, part := range wrap(Escape(row.Cells[len(widths)]), Width-at) {
+	for _, part := range wrap(Escape(row.Cells[len(widths)]), pageWidth-at) {
 		line += part
 		endLine()
 	}
@@ -147,7 +147,7 @@ func (p *Page) row(row Row, widths []int) {
 	if row.Command == "" {
 		return
 	}
-	for _, part := range wrapCommand("$ "+Escape(row.Command), Width-at) {
+	for _, part := range wrapCommand("$ "+Escape(row.Command), pageWidth-at) {
 		line += p.paint("1", part)
 		endLine()
 	}
