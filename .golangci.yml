@@ -50,7 +50,7 @@ linters:
         path-except: ^hook/(internal/rootfs/)?[^/]+\.go$
       # These deal with the host's files alone.
       - linters: [forbidigo]
-        path: (^hook/(caches|cdi|edits|headers|host|ids|inspect_process|survey|tools)|_test)\.go$
+        path: (^hook/(caches|cdi|edits|headers|host|ids|inspect_process|survey)|_test)\.go$
       # Calls on a descriptor or on a name in one, and names that reach no file.
       - linters: [forbidigo]
         text: use of `unix\.(Openat2?|Mkdirat|Mknodat|Symlinkat|Readlinkat|Renameat|Unlinkat|Fchownat|Fstat|Fstatfs|Fsetxattr|Flock|Close|SetNonblock)`

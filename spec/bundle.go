@@ -158,9 +158,9 @@ func (b *Bundle) Getenv(key string) string {
 	return value
 }
 
-// Privileged reports whether the process can gain CAP_SYS_ADMIN, which is what
+// privileged reports whether the process can gain CAP_SYS_ADMIN, which is what
 // NVIDIA's toolkit means by the word.
-func (b *Bundle) Privileged() bool {
+func (b *Bundle) privileged() bool {
 	caps := b.Config.Process.Capabilities
 	return caps != nil && slices.Contains(caps.Bounding, "CAP_SYS_ADMIN")
 }

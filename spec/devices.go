@@ -155,7 +155,7 @@ func (p *parser) trustsEnvironment() bool {
 	switch {
 	case p.policy.Environment == TrustAlways:
 		return true
-	case p.policy.Environment == TrustPrivileged && p.bundle.Privileged():
+	case p.policy.Environment == TrustPrivileged && p.bundle.privileged():
 		return true
 	default:
 		return p.bundle.Namespace != "" && slices.Contains(p.policy.EnvironmentNamespaces, p.bundle.Namespace)
@@ -177,7 +177,7 @@ func (p *parser) migCapability(key string) bool {
 	switch {
 	case value == "":
 		return false
-	case !p.bundle.Privileged():
+	case !p.bundle.privileged():
 		p.fail("%s needs a privileged container: add CAP_SYS_ADMIN, or unset the variable", key)
 	case !strings.EqualFold(strings.Join(splitList(value), ","), "all"):
 		p.fail("%s=%s is not valid: the driver grants this for every GPU or none, so the only value is all", key, brief(value))
