@@ -14,9 +14,9 @@ func TestImageCanRegisterOpenCLItself(t *testing.T) {
 	const file = "etc/OpenCL/vendors/nvidia.icd"
 	h := simtest.New(t, simhost.Options{})
 	for name, c := range map[string]struct{ script, want string }{
-		"none yet":           {"", "libnvidia-opencl.so.1"},
-		"an empty leftover":  {"mkdir -p etc/OpenCL/vendors; : >" + file, "libnvidia-opencl.so.1"},
-		"its own":            {"mkdir -p etc/OpenCL/vendors; echo own >" + file, "own"},
+		"none yet":          {"", "libnvidia-opencl.so.1"},
+		"an empty leftover": {"mkdir -p etc/OpenCL/vendors; : >" + file, "libnvidia-opencl.so.1"},
+		"its own":           {"mkdir -p etc/OpenCL/vendors; echo own >" + file, "own"},
 	} {
 		eachImage(t, h, name, env(gpu0), c.script, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
 			equal(t, "given", b.Sh(via, "cat /etc/OpenCL/vendors/*.icd; echo written >/"+file), c.want)
