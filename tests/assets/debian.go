@@ -132,7 +132,8 @@ func bootstrap(dir, suite string, packages []string) error {
 	args := []string{
 		"unshare", "--mount", filepath.Join(tool, "usr/bin/mmdebstrap"), "--mode=root", "--variant=essential",
 		"--include=" + strings.Join(packages, ","), `--aptopt=Acquire::Retries "3"`, "--dpkgopt=force-unsafe-io",
-		"--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-exclude=/usr/share/locale/*",
+		// With dpkg's path-exclude instead, mmdebstrap would need Python and its own helper on the PATH.
+		`--customize-hook=rm -rf "$1"/usr/share/doc/* "$1"/usr/share/locale/*`,
 	}
 	for line := range strings.Lines(string(settings)) {
 		args = append(args, "--aptopt="+strings.TrimSpace(line))
