@@ -7,12 +7,11 @@ package memo
 
 import (
 	"bytes"
-	"encoding"
 	"encoding/binary"
-	"encoding/json"
 	"fmt"
 	"hash/fnv"
 	"os"
+	"reflect"
 	"sync"
 	"time"
 
@@ -20,8 +19,8 @@ import (
 )
 
 // An entry is: magic, a checksum of the rest, the time of writing, the boot id,
-// the quoted key, a newline, and the value. The checksum and the time are 64
-// bits, big-endian.
+// a checksum of the value's type, the key after its length, and the value. The
+// numbers are 64 bits, big-endian.
 const (
 	magic   = "gpuhook-memo 1\n"
 	sumAt   = len(magic)
@@ -40,8 +39,9 @@ type Dir struct {
 
 func (d Dir) enabled() bool { return d.Path != "" && d.TTL > 0 }
 
-// Load decodes the entry into v, and reports whether it could. The key holds
-// whatever the value depends on. After a false result v is not to be used.
+// Load decodes the entry into what v points to, and reports whether it could.
+// The key holds whatever the value depends on. After a false result v is not to
+// be used.
 func (d Dir) Load(name, key string, v any) bool {
 	if !d.enabled() {
 		return false
@@ -50,7 +50,8 @@ func (d Dir) Load(name, key string, v any) bool {
 	if err != nil || len(data) < scopeAt || string(data[:sumAt]) != magic {
 		return false
 	}
-	prefix, now, err := scope(key)
+	target := reflect.ValueOf(v).Elem()
+	prefix, now, err := scope(key, target.Type())
 	if err != nil {
 		return false
 	}
@@ -61,16 +62,16 @@ func (d Dir) Load(name, key string, v any) bool {
 	if !ok || binary.BigEndian.Uint64(data[sumAt:]) != checksum(data[timeAt:]) {
 		return false
 	}
-	if custom, ok := v.(encoding.BinaryUnmarshaler); ok {
-		return custom.UnmarshalBinary(value) == nil
-	}
-	return json.Unmarshal(value, v) == nil
+	target.SetZero()
+	rest, err := readValue(string(value), target)
+	return err == nil && rest == ""
 }
 
-// Store replaces the entry with v, creating the folder if need be. v is kept as
-// JSON, unless it is an [encoding.BinaryMarshaler]. An error, such as a full
-// disk, only means that the value must be worked out again: it is worth a log
-// line and never a failure.
+// Store replaces the entry with v, creating the folder if need be. v may be made
+// of booleans, integers, strings, slices, pointers and the exported fields of
+// structs; its type must not hold itself. An error, such as a full disk, only
+// means that the value must be worked out again: it is worth a log line and
+// never a failure.
 func (d Dir) Store(name, key string, v any) error {
 	if !d.enabled() || d.ReadOnly {
 		return nil
@@ -86,21 +87,14 @@ func (d Dir) Store(name, key string, v any) error {
 }
 
 func encode(key string, v any) ([]byte, error) {
-	prefix, now, err := scope(key)
+	prefix, now, err := scope(key, reflect.TypeOf(v))
 	if err != nil {
 		return nil, err
 	}
-	var value []byte
-	if custom, ok := v.(encoding.BinaryMarshaler); ok {
-		value, err = custom.MarshalBinary()
-	} else {
-		value, err = json.Marshal(v)
-	}
+	data, err := appendValue(append(make([]byte, scopeAt), prefix...), reflect.ValueOf(v))
 	if err != nil {
 		return nil, err
 	}
-	data := make([]byte, scopeAt, scopeAt+len(prefix)+len(value))
-	data = append(append(data, prefix...), value...)
 	if len(data) > maxSize {
 		return nil, unix.EFBIG
 	}
@@ -116,9 +110,9 @@ var boot struct {
 	err  error
 }
 
-// scope returns the bytes that tie an entry to this boot and key, and the time
-// since boot, which counts suspends and which nobody can set.
-func scope(key string) ([]byte, time.Duration, error) {
+// scope returns the bytes that tie an entry to this boot, type and key, and the
+// time since boot, which counts suspends and which nobody can set.
+func scope(key string, t reflect.Type) ([]byte, time.Duration, error) {
 	boot.once.Do(func() { boot.id, boot.err = os.ReadFile("/proc/sys/kernel/random/boot_id") })
 	if boot.err != nil {
 		return nil, 0, boot.err
@@ -127,7 +121,10 @@ func scope(key string) ([]byte, time.Duration, error) {
 	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &now); err != nil {
 		return nil, 0, os.NewSyscallError("clock_gettime", err)
 	}
-	return fmt.Appendf(nil, "%s%q\n", boot.id, key), time.Duration(now.Nano()), nil
+	prefix := append(make([]byte, 0, len(boot.id)+16+len(key)), boot.id...)
+	prefix = binary.BigEndian.AppendUint64(prefix, checksum(appendShape(make([]byte, 0, 512), t)))
+	prefix = binary.BigEndian.AppendUint64(prefix, uint64(len(key)))
+	return append(prefix, key...), time.Duration(now.Nano()), nil
 }
 
 // checksum detects damage. Forgery is kept out by the files' owner and mode.

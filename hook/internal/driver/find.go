@@ -112,6 +112,7 @@ func (h Host) search(w *watch, version string, hasDXG bool) (*Driver, error) {
 		if err != nil {
 			return nil, err
 		}
+		w.condense()
 		return s.d, nil
 	}
 	return nil, noMatch(others, version)

@@ -11,9 +11,19 @@ import (
 
 const (
 	memoName = "driver"
-	// memoFormat changes with record, and with the rules of the search.
+	// memoFormat changes with the rules of the search.
 	memoFormat = 3
 )
+
+// A record is a Driver as the memo keeps it.
+type record struct {
+	Driver  Driver
+	Devices []listedDevice
+	// Watched has the paths that decided the search, and Stamps the sum of
+	// their stamps.
+	Watched []string
+	Stamps  uint64
+}
 
 // memoKey holds all that a search depends on, apart from the files.
 func (h Host) memoKey(version string, hasDXG bool) string {
@@ -48,17 +58,17 @@ func (h Host) recall(key string) *Driver {
 	}
 	var sum uint64
 	var st syscall.Stat_t
-	for _, name := range r.watched {
+	for _, name := range r.Watched {
 		sum *= stampFactor
 		if syscall.Lstat(name, &st) == nil {
 			sum += stamp(name, &st)
 		}
 	}
-	if sum != r.stamps {
+	if sum != r.Stamps {
 		return nil
 	}
-	r.driver.host = h
-	return &r.driver
+	r.Driver.host, r.Driver.devices = h, r.Devices
+	return &r.Driver
 }
 
 // stampFactor makes the sum of stamps depend on their order.
@@ -69,9 +79,9 @@ func (h Host) remember(key string, d *Driver, w *watch) {
 	if w.began.Before(w.settled) {
 		return
 	}
-	r := record{driver: *d, watched: slices.Sorted(maps.Keys(w.stamps))}
-	for _, name := range r.watched {
-		r.stamps = r.stamps*stampFactor + w.stamps[name]
+	r := record{Driver: *d, Devices: d.devices, Watched: slices.Sorted(maps.Keys(w.stamps))}
+	for _, name := range r.Watched {
+		r.Stamps = r.Stamps*stampFactor + w.stamps[name]
 	}
-	_ = h.Memo.Store(memoName, key, &r) // Without it the next call only searches again.
+	_ = h.Memo.Store(memoName, key, r) // Without it the next call only searches again.
 }

@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -70,6 +72,41 @@ func TestMemoSeesEveryChange(t *testing.T) {
 				t.Errorf("found %q; want %q", l.describe(after.Files), l.describe(want.Files))
 			}
 		})
+	}
+}
+
+func TestMemoWatchesManyLinksByTheirFolder(t *testing.T) {
+	l := newDriverLayout(t)
+	programs := slices.Concat(catalogue()[0].Programs, catalogue()[1].Programs)
+	for _, name := range programs {
+		l.program("/opt/a/" + name)
+		l.link("/usr/bin/"+name, "/etc/alternatives/"+name)
+		l.link("/etc/alternatives/"+name, "/opt/a/"+name)
+	}
+	l.program("/opt/b/nvidia-smi")
+	h := l.warm()
+	key := h.memoKey(running, false)
+	var r record
+	h.Memo.Load(memoName, key, &r)
+	got := slices.DeleteFunc(r.Watched, func(name string) bool { return !strings.Contains(name, "/alternatives") })
+	if want := []string{h.onSystem("/etc/alternatives") + "/"}; !slices.Equal(got, want) {
+		t.Errorf("watches %q; want %q", got, want)
+	}
+
+	l.remove("/etc/alternatives/nvidia-smi")
+	l.link("/etc/alternatives/nvidia-smi", "/opt/b/nvidia-smi")
+	if h.recall(key) != nil {
+		t.Error("a switched link went unseen")
+	}
+}
+
+func TestMemoKeepsJetsonsDevices(t *testing.T) {
+	l := newDriverLayout(t)
+	h := l.warm()
+	want := &Driver{Platform: Tegra, host: h, devices: []listedDevice{{"/dev/nvhost-*", true}}}
+	h.remember("key", want, newWatch())
+	if got := h.recall("key"); !reflect.DeepEqual(got, want) {
+		t.Errorf("recalled %+v; want %+v", got, want)
 	}
 }
 

@@ -71,8 +71,8 @@ func (h Host) Nodes(d *Driver, r NodeRequest) ([]Node, []Skip, error) {
 		}
 	case Tegra:
 		for _, dev := range d.devices {
-			if !dev.extra || slices.Contains(r.Capabilities, AllLists) {
-				s.addMatches(dev.pattern, "", "in Jetson's lists")
+			if !dev.Extra || slices.Contains(r.Capabilities, AllLists) {
+				s.addMatches(dev.Pattern, "", "in Jetson's lists")
 			}
 		}
 		if len(s.nodes) == 0 {

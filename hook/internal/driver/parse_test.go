@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"path"
-	"reflect"
 	"strings"
 	"testing"
 )
@@ -101,62 +100,4 @@ func FuzzObject(f *testing.F) {
 			t.Errorf("names %q and %q leave their folder", o.soname, o.needed)
 		}
 	})
-}
-
-// fullRecord sets every field, so that one which the codec lacks is noticed.
-func fullRecord() *record {
-	return &record{
-		driver: Driver{
-			Platform: Tegra, Version: "1:2", Machine: elf.EM_AARCH64, NVML: "/nvml", Root: "/root",
-			Files: []File{{
-				Kind: Link, Source: "/s", Name: "n", Soname: "so", Aliases: []string{"a", ""}, Is32: true, Path: "/p",
-				Target: "t", Content: []byte("c\n"), Writable: true, Capabilities: []string{video}, Reason: "r",
-			}},
-			Skipped: []Skip{{Name: "n", Reason: "r", Capabilities: []string{ngx}, Warn: true}},
-			devices: []listedDevice{{"/dev/*", true}},
-		},
-		watched: []string{"/a", "/b/"}, stamps: 1 << 63,
-	}
-}
-
-func TestRecordKeepsEveryField(t *testing.T) {
-	want := fullRecord()
-	for _, v := range []any{want.driver, want.driver.Files[0], want.driver.Skipped[0]} {
-		for field, value := range reflect.ValueOf(v).Fields() {
-			if value.IsZero() && field.Name != "host" {
-				t.Errorf("fullRecord leaves %T.%s unset", v, field.Name)
-			}
-		}
-	}
-	text := encodeRecord(want)
-	if got, ok := decodeRecord(text); !ok || !reflect.DeepEqual(got, want) {
-		t.Errorf("decoded %+v; want %+v", got, want)
-	}
-	for n := range len(text) {
-		if _, ok := decodeRecord(text[:n]); ok {
-			t.Errorf("took the first %d bytes for a record", n)
-		}
-	}
-}
-
-func FuzzRecord(f *testing.F) {
-	f.Add(encodeRecord(fullRecord()))
-	f.Add("0:0:0:0:0:99999999999:")
-	f.Fuzz(func(t *testing.T, text string) {
-		if r, ok := decodeRecord(text); ok {
-			if again, ok := decodeRecord(encodeRecord(r)); !ok || !reflect.DeepEqual(again, r) {
-				t.Errorf("%+v became %+v", r, again)
-			}
-		}
-	})
-}
-
-func encodeRecord(r *record) string {
-	data, _ := r.MarshalBinary()
-	return string(data)
-}
-
-func decodeRecord(text string) (*record, bool) {
-	var r record
-	return &r, r.UnmarshalBinary([]byte(text)) == nil
 }

@@ -16,8 +16,8 @@ type listed struct{ kind, path string }
 
 // A listedDevice is a "dev" line; an extra one is from outside the standard lists.
 type listedDevice struct {
-	pattern string
-	extra   bool
+	Pattern string
+	Extra   bool
 }
 
 // parseList skips the lines that it does not understand, as the toolkit does.

@@ -91,6 +91,26 @@ func (w *watch) note(name string, info fs.FileInfo) {
 	}
 }
 
+// condense lets a folder's stamp stand for those of the links in it, where the
+// folder is watched anyway or has many, as Debian's /etc/alternatives does.
+// A folder with few, such as /run, may change too often.
+func (w *watch) condense() {
+	const many = 8
+	links := map[string][]string{}
+	for name := range w.stamps {
+		if info := w.seen[name]; info != nil && info.Mode()&fs.ModeSymlink != 0 {
+			links[path.Dir(name)] = append(links[path.Dir(name)], name)
+		}
+	}
+	for dir, names := range links {
+		if _, covered := w.stamps[dir+"/"]; covered || len(names) >= many && w.entries(dir) {
+			for _, name := range names {
+				delete(w.stamps, name)
+			}
+		}
+	}
+}
+
 // entries watches a folder for names that come and go, without reading it.
 func (w *watch) entries(dir string) bool {
 	info, err := w.Lstat(dir)
