@@ -119,6 +119,7 @@ func (r *Root) MaskProcDriver() (*Dir, error) {
 // the container has no such folder, or has the host's /proc.
 func (r *Root) OpenProcDriver() (*Dir, error) {
 	const name = "/proc/driver/nvidia"
+	r.seen = nil
 	h, err := r.walkProcDriver()
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, ErrForeign) {
 		return nil, nil

@@ -42,7 +42,12 @@ func (i Info) IsDir() bool { return i.Exists && i.Mode&unix.S_IFMT == unix.S_IFD
 // IsRegular reports whether the file exists and is a regular file.
 func (i Info) IsRegular() bool { return i.Exists && i.Mode&unix.S_IFMT == unix.S_IFREG }
 
-func clean(unsafePath string) string { return path.Join("/", unsafePath) }
+func clean(unsafePath string) string {
+	if path.IsAbs(unsafePath) {
+		return path.Clean(unsafePath) // Unlike Join, it copies no path that is clean already.
+	}
+	return path.Join("/", unsafePath)
+}
 
 func pathError(op, unsafePath string, err error) error {
 	if err == nil {
@@ -57,17 +62,51 @@ func Within(file, dir string) bool {
 }
 
 // Stat describes the file that a path leads to. A missing file is no error.
+//
+// Until the first change through the Root, it looks at a path only once, as a
+// plan asks about the same few folders many times. No change relies on that
+// answer: each resolves its path anew.
 func (r *Root) Stat(unsafePath string) (Info, error) {
 	unsafePath = clean(unsafePath)
 	if info, ok := r.assume(unsafePath); ok {
 		return info, nil
 	}
-	h, found, missing, err := r.nearest(unsafePath)
+	if tooLong(unsafePath) {
+		return Info{}, pathError("find", unsafePath, unix.ENAMETOOLONG)
+	}
+	info, err := r.stat(unsafePath)
+	return info, pathError("find", unsafePath, err)
+}
+
+// maxSeen bounds the memory that an image's variables can make Stat keep.
+const maxSeen = 512
+
+func (r *Root) stat(unsafePath string) (Info, error) {
+	if info, ok := r.seen[unsafePath]; ok {
+		return info, nil
+	}
+	parent := path.Dir(unsafePath)
+	if above, ok := r.seen[parent]; ok && !above.Exists {
+		return above, nil
+	}
+	info, err := r.describe(unsafePath)
+	if errors.Is(err, unix.ENOENT) && unsafePath != "/" {
+		info, err = r.stat(parent)
+		info.Exists = false
+	}
+	if err == nil && r.seen != nil && len(r.seen) < maxSeen {
+		r.seen[unsafePath] = info
+	}
+	return info, err
+}
+
+func (r *Root) describe(unsafePath string) (Info, error) {
+	h, err := r.resolve(unsafePath)
 	if err != nil {
-		return Info{}, pathError("find", unsafePath, err)
+		return Info{}, err
 	}
 	defer h.close()
-	info := Info{Exists: len(missing) == 0, Path: found, Place: r.placeOf(h), Mode: h.mode, UID: h.uid, GID: h.gid, Size: h.size, device: h.device, inode: h.inode}
+	info := Info{Exists: true, Path: unsafePath, Place: r.placeOf(h), Mode: h.mode, UID: h.uid, GID: h.gid, Size: h.size, device: h.device, inode: h.inode}
 	if !info.Place.Own() {
 		flags := h.statfs().Flags
 		info.NoExec, info.ReadOnly = flags&unix.ST_NOEXEC != 0, flags&unix.ST_RDONLY != 0 || h.sealed
@@ -180,6 +219,12 @@ func (r *Root) MountsBelow(unsafePath string) bool {
 // Readlink returns the target of a link, or "" if the path is not a link.
 func (r *Root) Readlink(unsafePath string) string {
 	unsafePath = clean(unsafePath)
+	if fd, err := r.openPlain(unsafePath); err == nil {
+		_ = unix.Close(fd)
+		return ""
+	} else if errors.Is(err, unix.ENOENT) {
+		return ""
+	}
 	dir, err := r.resolve(path.Dir(unsafePath))
 	if err != nil {
 		return ""

@@ -25,21 +25,26 @@ var errTooManySteps = errors.New("the image's links are longer than the limit of
 
 // resolve follows every link in a path, as the container's process would.
 func (r *Root) resolve(unsafePath string) (handle, error) {
-	// Most paths cross no link and no mount, and the kernel does those in one call.
-	if !r.noOpenat2 {
-		fd, err := unix.Openat2(r.top.fd, unsafePath, &unix.OpenHow{
-			Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
-		})
-		switch {
-		case err == nil:
-			return newHandle(fd)
-		case errors.Is(err, unix.ENOENT):
-			return handle{}, err
-		case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EPERM):
-			r.noOpenat2 = true
-		}
+	switch fd, err := r.openPlain(unsafePath); {
+	case err == nil:
+		return newHandle(fd)
+	case errors.Is(err, unix.ENOENT):
+		return handle{}, err
 	}
 	return r.walk(unsafePath)
+}
+
+// openPlain opens a path that crosses no link and no mount, as most do, in one
+// call. Of its errors, only ENOENT says anything of the file.
+func (r *Root) openPlain(unsafePath string) (fd int, err error) {
+	if r.noOpenat2 {
+		return -1, unix.ENOSYS
+	}
+	fd, err = unix.Openat2(r.top.fd, unsafePath, &unix.OpenHow{
+		Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
+	})
+	r.noOpenat2 = errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM)
+	return fd, err
 }
 
 // walk resolves a path name by name. openat2 and libraries like it use one set
@@ -168,17 +173,21 @@ func (r *Root) restrictions() (masked, readOnly fileSet) {
 	return r.masked, r.readOnly
 }
 
+func tooLong(unsafePath string) bool {
+	return len(unsafePath) >= unix.PathMax || strings.Count(unsafePath, "/") > maxDepth
+}
+
 // nearest resolves the longest part of a clean path that exists, and returns
 // the names that are missing below it.
-func (r *Root) nearest(unsafePath string) (h handle, found string, missing []string, err error) {
-	if len(unsafePath) >= unix.PathMax || strings.Count(unsafePath, "/") > maxDepth {
-		return handle{}, "", nil, unix.ENAMETOOLONG
+func (r *Root) nearest(unsafePath string) (h handle, missing []string, err error) {
+	if tooLong(unsafePath) {
+		return handle{}, nil, unix.ENAMETOOLONG
 	}
-	for found = unsafePath; ; found = path.Dir(found) {
+	for found := unsafePath; ; found = path.Dir(found) {
 		h, err = r.resolve(found)
 		if !errors.Is(err, unix.ENOENT) || found == "/" {
 			slices.Reverse(missing)
-			return h, found, missing, err
+			return h, missing, err
 		}
 		missing = append(missing, path.Base(found))
 	}

@@ -64,6 +64,8 @@ type Root struct {
 	// hostDevices holds the file systems that the spec binds from the host.
 	hostDevices      map[uint64]bool
 	masked, readOnly fileSet
+	// seen holds Stat's answers. Whatever makes a change, or hands out a Dir, sets it to nil.
+	seen map[string]Info
 
 	steps int
 	// isUser is set while the thread has the process's credentials.
@@ -127,7 +129,7 @@ func open(dir string) (*Root, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open rootfs %s: %w", dir, err)
 	}
-	r := &Root{top: top, places: map[uint64]Place{top.mount: Image}}
+	r := &Root{top: top, places: map[uint64]Place{top.mount: Image}, seen: make(map[string]Info, 64)}
 	r.ReadOnly = top.statfs().Flags&unix.ST_RDONLY != 0
 	return r, nil
 }

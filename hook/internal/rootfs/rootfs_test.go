@@ -100,3 +100,19 @@ func TestWriteFileGoesThroughNoLink(t *testing.T) {
 		}
 	}
 }
+
+func TestStatSeesOurOwnChanges(t *testing.T) {
+	r, _ := newRoot(t)
+	expect := func(file string, exists bool, nearest string) {
+		t.Helper()
+		if info, err := r.Stat(file); err != nil || info.Exists != exists || info.Path != nearest {
+			t.Errorf("%s: got %+v, %v; want exists %v at %s", file, info, err, exists, nearest)
+		}
+	}
+	expect("/abs/new", false, "/abs")
+	expect("/abs/new/link", false, "/abs")
+	expect("/abs", true, "/abs")
+	must(t, r.Link("/a/b/new/link", "../file"))
+	expect("/abs/new/other", false, "/abs/new")
+	expect("/abs/new/link", true, "/abs/new/link")
+}

@@ -28,7 +28,8 @@ func (r *Root) MkdirAll(unsafePath string) (*Dir, error) {
 // error: following it would create a path that we never checked.
 func (r *Root) mkdirAll(unsafePath string, allowed func(Place) bool, owner *Credentials, mode uint32) (*Dir, error) {
 	unsafePath = clean(unsafePath)
-	h, _, missing, err := r.nearest(unsafePath)
+	r.seen = nil
+	h, missing, err := r.nearest(unsafePath)
 	for err == nil {
 		switch {
 		case !h.isDir():
@@ -210,6 +211,7 @@ func (d *Dir) lock() (unlock func()) {
 
 // Chmod sets the permission bits of a folder or a device node in a place of our own.
 func (r *Root) Chmod(unsafePath string, mode uint32) error {
+	r.seen = nil
 	h, err := r.resolve(clean(unsafePath))
 	if err != nil {
 		return pathError("change mode of", unsafePath, err)
