@@ -78,29 +78,31 @@ func NewBundle(config *specs.Spec) (*Bundle, error) {
 	return b, nil
 }
 
-// parse decodes only what we read. That is quicker, and a field that a later
-// version of the specification reshapes cannot fail a start.
-func (b *Bundle) parse(data []byte) error {
-	var v struct {
-		Process struct {
-			User         specs.User
-			Args, Env    []string
-			Cwd          string
-			Capabilities *specs.LinuxCapabilities
-		}
-		Root        specs.Root
-		Mounts      []specs.Mount
-		Hooks       struct{ Prestart, CreateRuntime, CreateContainer []specs.Hook }
-		Annotations map[string]string
-		Linux       struct {
-			UIDMappings, GIDMappings   []specs.LinuxIDMapping
-			Namespaces                 []specs.LinuxNamespace
-			Devices                    []specs.LinuxDevice
-			CgroupsPath, MountLabel    string
-			MaskedPaths, ReadonlyPaths []string
-			Resources                  struct{ Devices []specs.LinuxDeviceCgroup }
-		}
+// wanted is the part of a spec that we read. Decoding no more is quicker, and a
+// field that a later version of the specification reshapes cannot fail a start.
+type wanted struct {
+	Process struct {
+		User         specs.User
+		Args, Env    []string
+		Cwd          string
+		Capabilities *specs.LinuxCapabilities
 	}
+	Root        specs.Root
+	Mounts      []specs.Mount
+	Hooks       struct{ Prestart, CreateRuntime, CreateContainer []specs.Hook }
+	Annotations map[string]string
+	Linux       struct {
+		UIDMappings, GIDMappings   []specs.LinuxIDMapping
+		Namespaces                 []specs.LinuxNamespace
+		Devices                    []specs.LinuxDevice
+		CgroupsPath, MountLabel    string
+		MaskedPaths, ReadonlyPaths []string
+		Resources                  struct{ Devices []specs.LinuxDeviceCgroup }
+	}
+}
+
+func (b *Bundle) parse(data []byte) error {
+	var v wanted
 	if err := decode(data, &v); err != nil {
 		return err
 	}
