@@ -10,6 +10,10 @@ import (
 	"github.com/tidwall/gjson"
 )
 
+// maxFilled is the largest document for fill. It copies a string with escapes
+// several times, and on a large document it would save nothing.
+const maxFilled = 256 << 10
+
 // fill is json.Unmarshal for valid JSON, and for structs whose keys are their
 // fields' names but for letter case. encoding/json takes longer to prepare for
 // a struct type than to decode a whole spec, and our programs meet each type

@@ -16,19 +16,17 @@ func decode(data []byte, v any) error {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return errors.New("empty, but a JSON object is needed")
 	}
-	if json.Valid(data) {
-		document := gjson.ParseBytes(data)
-		// An entry takes at least two bytes, so a small document needs no count.
-		if len(data) > 2*maxItems {
-			if err := countItems(document, "{}", 0, new(int)); err != nil {
-				return err
-			}
-		}
-		if fill(reflect.ValueOf(v).Elem(), document) == nil {
-			return nil
+	valid := json.Valid(data)
+	// An entry takes at least two bytes, so a small document needs no count.
+	if valid && len(data) > 2*maxItems {
+		if err := countItems(gjson.ParseBytes(data), "{}", 0, new(int)); err != nil {
+			return err
 		}
 	}
-	// Only this knows where in the document the fault is.
+	if valid && len(data) <= maxFilled && fill(reflect.ValueOf(v).Elem(), gjson.ParseBytes(data)) == nil {
+		return nil
+	}
+	// Unlike fill, this says where in the document a fault is.
 	err := json.Unmarshal(data, v)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return fmt.Errorf("line %d: %w", lineAt(data, syntax.Offset), err)

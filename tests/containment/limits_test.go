@@ -51,6 +51,7 @@ func TestOversizedSpecIsRefused(t *testing.T) {
 		"many annotations":       {`{"annotations":{` + repeat(3e5, `"#":"",`) + `"a":""}}`, "than the limit of"},
 		"deep nesting":           {`{"a":` + strings.Repeat("[", 2e6) + strings.Repeat("]", 2e6) + `}`, "exceeded max depth"},
 		"a long variable":        {withEnv(`"NVIDIA_DRIVER_CAPABILITIES=` + strings.Repeat("a,", 19e5) + `"`), "limit of 64 KiB"},
+		"a fault after escapes":  {`{"process":{"env":["A=\u003e` + strings.Repeat("\xffa", 2e6) + `"]},"hooks":7}`, "cannot be a JSON number"},
 		"many devices":           {withEnv(`"NVIDIA_VISIBLE_DEVICES=` + repeat(12000, "#,") + `"`), "limit of 2048"},
 		"many channels":          {withEnv(`"NVIDIA_IMEX_CHANNELS=` + repeat(12000, "#,") + `"`), "limit of 2048"},
 		"many grants":            {`{"hooks":{"prestart":[{"path":"gpuhook-prestart","args":["--grant=` + repeat(55e4, "#,") + `"]}]}}`, "than the limit of"},
