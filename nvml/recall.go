@@ -17,11 +17,11 @@ const (
 
 // remembered is the value of both entries.
 type remembered struct {
-	Report *report `json:"report"`
+	Report *report
 	// LibraryStamp identifies the file that the loader chose.
-	LibraryStamp string `json:"libraryStamp"`
+	LibraryStamp string
 	// Finished is when the probe ended, as time since boot.
-	Finished time.Duration `json:"finished"`
+	Finished time.Duration
 }
 
 // Recall is Run with a memory. While the library, the module, its GPUs and their

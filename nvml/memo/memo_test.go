@@ -65,6 +65,7 @@ func TestBadEntryIsIgnoredAndReplaced(t *testing.T) {
 		"empty":          func(f string) error { return os.Truncate(f, 0) },
 		"truncated":      edit(func(b []byte) []byte { return b[:len(b)-1] }, false),
 		"one byte":       edit(func(b []byte) []byte { return bytes.Replace(b, []byte("value"), []byte("valve"), 1) }, false),
+		"extra byte":     edit(func(b []byte) []byte { return append(b, 0) }, true),
 		"other format":   edit(func(b []byte) []byte { return bytes.Replace(b, []byte("memo 1"), []byte("memo 2"), 1) }, true),
 		"other boot":     edit(func(b []byte) []byte { b[scopeAt] = 'x'; return b }, true),
 		"expired":        edit(shift(-time.Hour), true),

@@ -231,10 +231,10 @@ func TestBadMemoIsIgnoredAndReplaced(t *testing.T) {
 	eachDoor(t, func(h *host) {
 		h.warmUp()
 		for name, spoil := range map[string]func(file string) error{
-			// Believed, these would give the wrong node and no libcuda.
+			// Believed, these would give the wrong GPU's name and no libcuda.
 			"altered": func(file string) error {
 				data, err := os.ReadFile(file)
-				text := strings.NewReplacer(`"minor":2`, `"minor":0`, "libcuda.so.1", "libcudb.so.1").Replace(string(data))
+				text := strings.NewReplacer("A100", "H100", "libcuda.so.1", "libcudb.so.1").Replace(string(data))
 				if err == nil && text == string(data) {
 					return errors.New("nothing to alter in " + file)
 				}

@@ -114,6 +114,7 @@ func TestMemoOutlivesUnrelatedChanges(t *testing.T) {
 	l := newDriverLayout(t)
 	l.write("/run/a", "")
 	l.write("/etc/a", "")
+	l.link("/run/opengl-driver", "/usr")
 	h := l.warm()
 	l.write("/run/b", "")
 	l.write("/etc/b", "")

@@ -64,8 +64,8 @@ func Within(file, dir string) bool {
 // Stat describes the file that a path leads to. A missing file is no error.
 //
 // Until the first change through the Root, it looks at a path only once, as a
-// plan asks about the same few folders many times. No change relies on that
-// answer: each resolves its path anew.
+// plan asks about the same few folders many times. A change still resolves its
+// path, and checks its place, anew.
 func (r *Root) Stat(unsafePath string) (Info, error) {
 	unsafePath = clean(unsafePath)
 	if info, ok := r.assume(unsafePath); ok {

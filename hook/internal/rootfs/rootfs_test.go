@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -115,4 +116,25 @@ func TestStatSeesOurOwnChanges(t *testing.T) {
 	must(t, r.Link("/a/b/new/link", "../file"))
 	expect("/abs/new/other", false, "/abs/new")
 	expect("/abs/new/link", true, "/abs/new/link")
+
+	r, _ = newRoot(t)
+	expect("/a", true, "/a")
+	must(t, r.Chmod("/a", 0o701))
+	if info, err := r.Stat("/a"); err != nil || info.Mode&0o777 != 0o701 {
+		t.Errorf("after Chmod: got %+v, %v", info, err)
+	}
+}
+
+func TestStatKeepsLittle(t *testing.T) {
+	r, _ := newRoot(t)
+	for i := range 2 * maxSeen {
+		_, err := r.Stat("/" + strconv.Itoa(i))
+		must(t, err)
+	}
+	if len(r.seen) > maxSeen {
+		t.Errorf("kept %d answers", len(r.seen))
+	}
+	if _, err := r.Stat(strings.Repeat("/x", maxDepth+1)); !errors.Is(err, unix.ENAMETOOLONG) {
+		t.Errorf("a deep path: got %v", err)
+	}
 }
