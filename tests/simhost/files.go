@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/gpuhook/gpuhook/tests/assets"
 )
@@ -24,6 +25,12 @@ func (h *Host) WriteFile(path, content string, mode fs.FileMode) error {
 	return h.Do(func() error {
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			return err
+		}
+		// A child that another test forked meanwhile would hold the file open until
+		// its exec, and running the file would fail with "text file busy".
+		if mode&0o111 != 0 {
+			syscall.ForkLock.RLock()
+			defer syscall.ForkLock.RUnlock()
 		}
 		return errors.Join(os.WriteFile(path, []byte(content), mode), os.Chmod(path, mode))
 	})
