@@ -29,12 +29,12 @@ func (p *planner) newApplier() *applier {
 	return &applier{planner: p, dirs: map[string]*rootfs.Dir{}}
 }
 
-// apply carries out the plan, while the device cgroup is opened elsewhere.
-func (p *planner) apply(granted <-chan error) error {
+// apply carries out the plan. granted returns once the device cgroup is open.
+func (p *planner) apply(granted func() error) error {
 	a := p.newApplier()
 	defer a.close()
 	err := a.applyFiles()
-	switch cgroupErr := <-granted; {
+	switch cgroupErr := granted(); {
 	case err != nil:
 		return err
 	case errors.Is(cgroupErr, devcgroup.ErrNotPersistent):

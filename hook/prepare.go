@@ -62,9 +62,15 @@ func (h *Host) Prepare(c Container) (*Plan, error) {
 			return err
 		}
 		// The cgroup is the host's, so it is opened from a thread that still is.
+		open := func() error { return p.openCgroup(c.PID, inside) }
+		// Inside, its rules bind us too, and on v1 systemd denies even mknod
+		// while it rewrites them. So they must wait for the files.
+		if inside {
+			return p.apply(func() error { return onOtherThread(open) })
+		}
 		granted := make(chan error, 1)
-		go func() { granted <- p.openCgroup(c.PID, inside) }()
-		return p.apply(granted)
+		go func() { granted <- open() }()
+		return p.apply(func() error { return <-granted })
 	})
 	if again {
 		p.Plan = &Plan{Request: p.Request, Steps: p.Steps}

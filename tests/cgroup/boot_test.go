@@ -42,7 +42,13 @@ type systemdHost struct {
 
 func bootSystemd(t *testing.T, cgroups simhost.Cgroups, layers ...*assets.Asset) *systemdHost {
 	t.Helper()
-	h := &systemdHost{t: t, Host: simtest.New(t, simhost.Options{Cgroups: cgroups, Layers: append(layers, assets.Systemd)})}
+	return bootSystemdOn(t, simhost.Options{Cgroups: cgroups, Layers: layers})
+}
+
+func bootSystemdOn(t *testing.T, options simhost.Options) *systemdHost {
+	t.Helper()
+	options.Layers = append(options.Layers, assets.Systemd)
+	h := &systemdHost{t: t, Host: simtest.New(t, options)}
 	for name, text := range units {
 		h.WriteFile("/run/units/"+name, "[Unit]\nDefaultDependencies=no\n"+text+"\n", 0o644)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/gpuhook/gpuhook/tests/assets"
+	"github.com/gpuhook/gpuhook/tests/simgpu"
 	"github.com/gpuhook/gpuhook/tests/simhost"
 	"github.com/gpuhook/gpuhook/tests/simtest"
 )
@@ -57,6 +58,30 @@ func TestGPUSurvivesSystemd(t *testing.T) {
 		h.reload()
 		check("after an update")
 	})
+}
+
+// On v1 systemd denies every device, mknod too, while it rewrites the rules, and
+// a createContainer hook is bound by them. Many nodes, each made slowly, make it
+// likely that the two would meet.
+func TestNodesAreMadeBeforeSystemdRewritesTheRules(t *testing.T) {
+	t.Parallel()
+	machine := simgpu.WithGPUs(200)
+	var err error
+	machine.DriverVersion, err = simhost.DriverVersion()
+	simtest.Check(t, err)
+	h := bootSystemdOn(t, simhost.Options{Cgroups: simhost.V1, Machine: &machine, Layers: []*assets.Asset{assets.Strace}})
+	// A hook that has to ask NVML leaves the cgroup, so the memo is filled first.
+	h.start(gpuBundle(h.Host), simhost.Via{Door: simhost.Prestart})
+	for range 3 {
+		b := h.NewBundle(simhost.BundleOptions{Env: []string{"NVIDIA_VISIBLE_DEVICES=all"}})
+		b.Spec.Linux.Resources.Devices = systemdRules
+		b.Spec.Hooks = &specs.Hooks{CreateContainer: []specs.Hook{{Path: "/usr/bin/strace", Env: []string{"LC_ALL=C"}, Args: []string{
+			"strace", "-f", "-o", "/dev/null", "--seccomp-bpf", "-e", "trace=mknodat", "-e", "inject=mknodat:delay_enter=100",
+			simhost.BinDir + "/gpuhook-prestart", "createContainer",
+		}}}}
+		c := h.start(b, simhost.Via{})
+		c.survey().expect(t, "with every GPU", survey{gpu0: open, gpu1: open})
+	}
 }
 
 // As from CDI, which makes no links: runc 1.1 then keeps the rules from systemd.
