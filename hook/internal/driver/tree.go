@@ -58,17 +58,15 @@ func (w *watch) look(name string) fs.FileInfo {
 		return nil
 	}
 	info, err := os.Lstat(name)
-	// A folder on the way needs no stamp, as those below it pass through it.
-	// Links and missing names can't change without changing their folder.
-	_, covered := w.stamps[dir+"/"]
-	switch {
-	case err != nil:
-		if !covered {
+	if err != nil {
+		// A missing name can't appear without changing its folder.
+		if _, covered := w.stamps[dir+"/"]; !covered {
 			w.stamps[name] = 0
 		}
 		return nil
-	case info.IsDir(), covered && info.Mode()&fs.ModeSymlink != 0:
-	default:
+	}
+	// A folder on the way needs no stamp, as those below it pass through it.
+	if !info.IsDir() {
 		w.note(name, info)
 	}
 	return info
@@ -91,9 +89,9 @@ func (w *watch) note(name string, info fs.FileInfo) {
 	}
 }
 
-// condense lets a folder's stamp stand for those of the links in it, where the
-// folder is watched anyway or has many, as Debian's /etc/alternatives does.
-// A folder with few, such as /run, may change too often.
+// condense lets a folder's stamp stand for those of the links in it, which can't
+// change without changing it. That pays where the folder is watched anyway or has
+// many, as Debian's /etc/alternatives does. One with few, such as /run, may change too often.
 func (w *watch) condense() {
 	const many = 8
 	links := map[string][]string{}
