@@ -65,10 +65,8 @@ func TestGPUSurvivesSystemd(t *testing.T) {
 // likely that the two would meet.
 func TestNodesAreMadeBeforeSystemdRewritesTheRules(t *testing.T) {
 	t.Parallel()
-	machine := simgpu.WithGPUs(200)
-	var err error
-	machine.DriverVersion, err = simhost.DriverVersion()
-	simtest.Check(t, err)
+	machine := simtest.DefaultMachine(t)
+	machine.GPUs = simgpu.WithGPUs(190).GPUs
 	h := bootSystemdOn(t, simhost.Options{Cgroups: simhost.V1, Machine: &machine, Layers: []*assets.Asset{assets.Strace}})
 	// A hook that has to ask NVML leaves the cgroup, so the memo is filled first.
 	h.start(gpuBundle(h.Host), simhost.Via{Door: simhost.Prestart})
