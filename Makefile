@@ -80,6 +80,8 @@ vet: ## Type-check both modules, tests too, with go vet
 	@CGO_ENABLED=1 go vet $(call packages,yes)
 	go -C tests vet ./...
 
+# golangci-lint caches findings with absolute paths, and would show them in any checkout with the same code.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.build/lint-cache
 lint: vet ## Run go vet and golangci-lint on both modules, and shellcheck
 	@set -e; linters=$$(go -C tests run ./assets/fetch linters); PATH=$$linters:$$PATH; status=0; \
 	golangci-lint run $(call packages,no) || status=1; \
