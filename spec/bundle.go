@@ -42,14 +42,13 @@ func ReadBundleConfig(dir, file string) (*Bundle, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read bundle: %w", err)
 	}
-	// Without O_NONBLOCK, a FIFO in the file's place would hang the start.
-	f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, size, err := openConfig(file)
 	if err != nil {
 		return nil, fmt.Errorf("read bundle: %w", err)
 	}
 	defer f.Close()
 	b := &Bundle{Dir: dir, file: file}
-	data, err := readDocument(f)
+	data, err := readDocument(f, size)
 	if err == nil {
 		err = b.parse(data)
 	}
@@ -63,6 +62,19 @@ func ReadBundleConfig(dir, file string) (*Bundle, error) {
 		b.Sandbox = b.Config.Annotations["io.kubernetes.cri.container-type"] == "sandbox"
 	}
 	return b, nil
+}
+
+// openConfig is os.Open, less the time that it takes to set up Go's poller.
+func openConfig(file string) (f *os.File, size int64, err error) {
+	// Without O_NONBLOCK, a FIFO in the file's place would hang the start.
+	fd, err := syscall.Open(file, syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, 0, &os.PathError{Op: "open", Path: file, Err: err}
+	}
+	var st syscall.Stat_t
+	// If either fails, reading is only slower.
+	_, _ = syscall.Fstat(fd, &st), syscall.SetNonblock(fd, false)
+	return os.NewFile(uintptr(fd), file), st.Size, nil
 }
 
 // NewBundle wraps a configuration that is not on disk.

@@ -2,9 +2,9 @@ package spec
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -33,15 +33,29 @@ func (d *document) setItems(key string, items []string) {
 	}
 }
 
-// extend appends the elements of list, a slice, to the array at key.
-func (d *document) extend(key string, list any) {
-	if d.err != nil || reflect.ValueOf(list).Len() == 0 {
+// extend appends to the array at key, and to list, which is that array decoded.
+func extend[T any](d *document, key string, list *[]T, entries []T) {
+	if d.err != nil || len(entries) == 0 {
 		return
 	}
 	var added []byte
-	if added, d.err = json.Marshal(list); d.err == nil {
-		d.setItems(key, append(d.items(key), string(added[1:len(added)-1])))
+	if added, d.err = json.Marshal(entries); d.err != nil {
+		return
 	}
+	old := gjson.GetBytes(d.raw, key)
+	switch n := int(old.Get("#").Int()); {
+	// A decoder takes the last key in any letter case, so one list would hide the other.
+	case n != len(*list):
+		d.err = fmt.Errorf("%s is repeated, or spelt in another letter case; write it once, as here", key)
+	case !old.IsArray():
+		d.raw, d.err = sjson.SetRawBytes(d.raw, key, added)
+	case n == 0:
+		d.raw = slices.Concat(d.raw[:old.Index], added, d.raw[old.Index+len(old.Raw):])
+	default:
+		bracket := old.Index + len(old.Raw) - 1
+		d.raw = slices.Concat(d.raw[:bracket], []byte(","), added[1:], d.raw[bracket+1:])
+	}
+	*list = slices.Concat(*list, entries)
 }
 
 func (d *document) remove(key string, indexes []int) {
@@ -57,9 +71,10 @@ func (d *document) remove(key string, indexes []int) {
 	d.setItems(key, kept)
 }
 
-func (d *document) replaceShmOption(mounts []specs.Mount, from, to string) {
+// replaceShmOption returns mounts, which are the document's, with the same change.
+func (d *document) replaceShmOption(mounts []specs.Mount, from, to string) []specs.Mount {
 	if from == "" || d.err != nil {
-		return
+		return mounts
 	}
 	for i, m := range slices.Backward(mounts) {
 		if path.Join("/", m.Destination) != "/dev/shm" {
@@ -67,7 +82,21 @@ func (d *document) replaceShmOption(mounts []specs.Mount, from, to string) {
 		}
 		if at := slices.Index(m.Options, from); at >= 0 {
 			d.raw, d.err = sjson.SetBytes(d.raw, fmt.Sprintf("mounts.%d.options.%d", i, at), to)
+			mounts = slices.Clone(mounts)
+			mounts[i].Options = slices.Concat(m.Options[:at], []string{to}, m.Options[at+1:])
 		}
-		return
+		break
 	}
+	return mounts
+}
+
+// check returns the first error, or why the result could not be read again.
+func (d *document) check() error {
+	switch {
+	case d.err != nil:
+		return d.err
+	case !json.Valid(d.raw):
+		return errors.New("the result is not valid JSON")
+	}
+	return checkCounts(d.raw)
 }

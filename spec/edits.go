@@ -1,13 +1,10 @@
 package spec
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -30,24 +27,6 @@ type Edits struct {
 	Stage Stage      `json:"-"`
 }
 
-// recordVariable, in the env of a hook entry, holds the Edits that came with
-// that entry, as JSON.
-const recordVariable = "GPUHOOK_ADDED="
-
-// Revertible returns the edits with a record of themselves, so that Revert can
-// take them out of a bundle that is started again with another request.
-func (e Edits) Revertible() (Edits, error) {
-	if e.Stage == "" {
-		return e, nil
-	}
-	record, err := json.Marshal(e)
-	if err != nil {
-		return e, fmt.Errorf("record edits: %w", err)
-	}
-	e.Hook.Env = append(slices.Clip(e.Hook.Env), recordVariable+string(record))
-	return e, nil
-}
-
 // Apply makes the edits in memory. Every byte outside the lists that it extends
 // stays as it is, and so does every entry in them, with one exception: the hook
 // that Docker's --gpus adds is dropped, since ours does that work.
@@ -56,53 +35,28 @@ func (b *Bundle) Apply(e Edits) error {
 		return nil
 	}
 	doc := document{raw: b.raw}
+	// Decoding the result would take as long as the edits, so Config is edited along with it.
+	config := b.Config
+	process, hooks, linux, resources := *config.Process, *config.Hooks, *config.Linux, *config.Linux.Resources
+	config.Process, config.Hooks, config.Linux, linux.Resources = &process, &hooks, &linux, &resources
 	for _, stage := range stages {
-		for i, hook := range slices.Backward(b.hooksAt(stage)) {
+		list := listAt(&hooks, stage)
+		for i, hook := range slices.Backward(*list) {
 			if runs(hook, toolkitHookName) {
 				doc.remove("hooks."+string(stage), []int{i})
+				*list = slices.Concat((*list)[:i], (*list)[i+1:])
 			}
 		}
 	}
-	doc.extend("process.env", e.Env)
-	doc.extend("linux.devices", e.Devices)
-	doc.extend("linux.resources.devices", e.Rules)
-	doc.extend("hooks."+string(e.Stage), []specs.Hook{e.Hook})
-	doc.replaceShmOption(b.Config.Mounts, e.ShmSizeWas, e.ShmSize)
-	return b.adopt(doc)
-}
-
-// Revert takes out edits that were made Revertible, and reports whether there
-// were any.
-func (b *Bundle) Revert() (bool, error) {
-	for _, stage := range stages {
-		for i, hook := range b.hooksAt(stage) {
-			at := slices.IndexFunc(hook.Env, func(v string) bool { return strings.HasPrefix(v, recordVariable) })
-			if at < 0 || !runs(hook, HookName) {
-				continue
-			}
-			var e Edits
-			if err := json.Unmarshal([]byte(hook.Env[at][len(recordVariable):]), &e); err != nil {
-				return false, fmt.Errorf("read the record of earlier edits in hooks.%s[%d]; delete that entry: %w", stage, i, err)
-			}
-			doc := document{raw: b.raw}
-			doc.remove("process.env", lastIndexes(b.Config.Process.Env, e.Env))
-			doc.remove("linux.devices", lastIndexes(b.Config.Linux.Devices, e.Devices))
-			doc.remove("linux.resources.devices", lastIndexes(b.Config.Linux.Resources.Devices, e.Rules))
-			doc.remove("hooks."+string(stage), []int{i})
-			doc.replaceShmOption(b.Config.Mounts, e.ShmSize, e.ShmSizeWas)
-			return true, b.adopt(doc)
-		}
+	extend(&doc, "process.env", &process.Env, e.Env)
+	extend(&doc, "linux.devices", &linux.Devices, e.Devices)
+	extend(&doc, "linux.resources.devices", &resources.Devices, e.Rules)
+	extend(&doc, "hooks."+string(e.Stage), listAt(&hooks, e.Stage), []specs.Hook{e.Hook})
+	config.Mounts = doc.replaceShmOption(config.Mounts, e.ShmSizeWas, e.ShmSize)
+	if err := doc.check(); err != nil {
+		return fmt.Errorf("edit spec: %w", err)
 	}
-	return false, nil
-}
-
-func (b *Bundle) adopt(doc document) error {
-	if doc.err == nil {
-		doc.err = b.parse(doc.raw)
-	}
-	if doc.err != nil {
-		return fmt.Errorf("edit spec: %w", doc.err)
-	}
+	b.raw, b.Config = doc.raw, config
 	return nil
 }
 
@@ -147,17 +101,3 @@ func (b *Bundle) save() error {
 }
 
 const justWritten = 10 * time.Second
-
-// lastIndexes finds each of added in list, searching from the end, where Apply put it.
-func lastIndexes[T any](list, added []T) []int {
-	var found []int
-	for _, want := range added {
-		for i, have := range slices.Backward(list) {
-			if reflect.DeepEqual(have, want) && !slices.Contains(found, i) {
-				found = append(found, i)
-				break
-			}
-		}
-	}
-	return found
-}

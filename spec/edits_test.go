@@ -43,6 +43,20 @@ func someEdits(minors ...int64) Edits {
 	return e
 }
 
+// checkConfig holds Config, which Apply edits by hand, to what the text says.
+func checkConfig(t *testing.T, b *Bundle) {
+	t.Helper()
+	var reread Bundle
+	must(t, reread.parse(b.JSON()))
+	got, err := json.Marshal(b.Config)
+	must(t, err)
+	want, err := json.Marshal(reread.Config)
+	must(t, err)
+	if string(got) != string(want) {
+		t.Fatalf("Config is\n%s\nbut the text says\n%s", got, want)
+	}
+}
+
 // Save takes another way for a file that an engine has just written.
 func TestApplyKeepsUnknownJSON(t *testing.T) {
 	for _, age := range []time.Duration{0, time.Hour} {
@@ -58,6 +72,7 @@ func testApplyAndSave(t *testing.T, written time.Time) {
 	b, err := ReadBundle(dir)
 	must(t, err)
 	must(t, b.Apply(someEdits(2)))
+	checkConfig(t, b)
 	must(t, b.Save())
 	got, err := os.ReadFile(dir + "/config.json")
 	must(t, err)
@@ -106,6 +121,7 @@ func TestEditsAreIdempotentAndLoseNothing(t *testing.T) {
 		var rounds []any
 		for range 2 {
 			must(t, b.Apply(edits))
+			checkConfig(t, b)
 			rounds = append(rounds, decoded(b.JSON()))
 			found, err := b.Revert()
 			must(t, err)
@@ -116,6 +132,41 @@ func TestEditsAreIdempotentAndLoseNothing(t *testing.T) {
 		if !reflect.DeepEqual(rounds[0], rounds[1]) {
 			t.Fatalf("a second edit differs: %v", rounds)
 		}
+	}
+}
+
+func TestRevertKeepsWhatWasChangedSince(t *testing.T) {
+	b := &Bundle{}
+	must(t, b.parse([]byte(`{"process":{"env":[ ]}}`)))
+	edits, err := someEdits(0, 1).Revertible()
+	must(t, err)
+	must(t, b.Apply(edits))
+	// One entry is only spelt anew.
+	changed := strings.NewReplacer("USER=1", "USER=2", "/dev/nvidia0", "/dev/mine", `"/dev/nvidia1"`, ` "\/dev/nvidia1"`).Replace(string(b.JSON()))
+	must(t, b.parse([]byte(changed)))
+	_, err = b.Revert()
+	must(t, err)
+	want := `{"process":{"env":["USER=2"]},"linux":{"devices":[{"path":"/dev/mine","type":"c","major":195,"minor":0}],"resources":{"devices":[]}},"hooks":{"createRuntime":[]}}`
+	if string(b.JSON()) != want {
+		t.Errorf("got\n%s\nwant\n%s", b.JSON(), want)
+	}
+}
+
+func TestRefusedEditsChangeNothing(t *testing.T) {
+	for config, want := range map[string]string{
+		`{"Process":{"env":["A=1"]}}`:                                       "process.env is repeated, or spelt in another letter case",
+		`{"linux":{"devices":[],"devices":[{"path":"/dev/a"}]}}`:            "linux.devices is repeated",
+		`{"process":{"env":[` + strings.Repeat(`"",`, maxItems-1) + `""]}}`: `"env" has more entries than the limit`,
+	} {
+		b := &Bundle{}
+		must(t, b.parse([]byte(config)))
+		if err := b.Apply(someEdits(0)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.60q: got %v; want %q", config, err, want)
+		}
+		if string(b.JSON()) != config {
+			t.Errorf("%.60q became %.200q", config, b.JSON())
+		}
+		checkConfig(t, b)
 	}
 }
 

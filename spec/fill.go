@@ -54,7 +54,8 @@ func fillPlain(v reflect.Value, value gjson.Result) bool {
 	switch {
 	case v.Kind() == reflect.String && value.Type == gjson.String:
 		v.SetString(value.Str)
-		return !strings.Contains(value.Raw, `\`) && utf8.ValidString(value.Raw)
+		// gjson has its own way with half a surrogate pair.
+		return !strings.Contains(value.Raw, `\ud`) && !strings.Contains(value.Raw, `\uD`) && utf8.ValidString(value.Raw)
 	case v.Kind() == reflect.Bool && value.IsBool():
 		v.SetBool(value.Bool())
 		return true

@@ -41,6 +41,7 @@ func FuzzFillAgreesWithEncodingJSON(f *testing.F) {
 		`{"mounts":[{"type":"a","options":["b"]},null],"mounts":[{"source":"c"}],"mount\u0073":[{},{}],"hooKs":{"prestart":[{"timeout":3}]}}`,
 		`{"linux":{"devices":[{"major":-1,"minor":-0,"fileMode":438,"uid":null}],"resources":{"devices":[{"allow":false,"major":195}]}}}`,
 		`{"process":{"env":["a"],"env":null,"cwd":"a","cwd":null,"capabilities":{},"capabilities":null},"linux":null}`,
+		`{"process":{"env":["\ud83d\ude00","\uD800\u0041","\\ud800","\u0000\"\/\b\f\n\r\t\\","\ufffd\u00E9"]}}`,
 		"{\"root\":{\"path\":\"\xff\"}}",
 		`{"process":{"user":{"uid":4294967296}}}`, `{"process":{"user":{"uid":-1}}}`, `{"process":{"user":{"uid":1.0}}}`,
 		`{"process":{"env":"a"}}`, `{"root":[]}`, `{"root":{"readonly":"true"}}`, `null`, `[]`, `7`,

@@ -17,9 +17,8 @@ func decode(data []byte, v any) error {
 		return errors.New("empty, but a JSON object is needed")
 	}
 	valid := json.Valid(data)
-	// An entry takes at least two bytes, so a small document needs no count.
-	if valid && len(data) > 2*maxItems {
-		if err := countItems(gjson.ParseBytes(data), "{}", 0, new(int)); err != nil {
+	if valid {
+		if err := checkCounts(data); err != nil {
 			return err
 		}
 	}
@@ -40,8 +39,16 @@ func decode(data []byte, v any) error {
 	return err
 }
 
-// countItems refuses long lists before they are decoded, because an entry of
+// checkCounts refuses long lists before they are decoded, because an entry of
 // three bytes can decode to a struct fifty times that size.
+func checkCounts(data []byte) error {
+	// An entry takes at least two bytes, so a small document needs no count.
+	if len(data) <= 2*maxItems {
+		return nil
+	}
+	return countItems(gjson.ParseBytes(data), "{}", 0, new(int))
+}
+
 func countItems(value gjson.Result, name string, depth int, all *int) (err error) {
 	const deepest = 4 // hooks.prestart[0].args
 	n := 0

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 )
@@ -16,15 +17,16 @@ const (
 	maxIDs      = 2048     // ids in one list of devices or channels
 )
 
-func readDocument(r io.Reader) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxDocument+1))
-	if err != nil {
+// readDocument takes the least memory if the size is as expected.
+func readDocument(r io.Reader, expected int64) ([]byte, error) {
+	data := bytes.NewBuffer(make([]byte, 0, min(expected, maxDocument)+bytes.MinRead))
+	if _, err := data.ReadFrom(io.LimitReader(r, maxDocument+1)); err != nil {
 		return nil, err
 	}
-	if len(data) > maxDocument {
+	if data.Len() > maxDocument {
 		return nil, fmt.Errorf("larger than the limit of %d MiB", maxDocument>>20)
 	}
-	return data, nil
+	return data.Bytes(), nil
 }
 
 // brief quotes an untrusted value for a message, cut to a readable length.

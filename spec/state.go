@@ -34,7 +34,7 @@ type State struct {
 // ReadState reads the state that a runtime writes to a hook's standard input.
 func ReadState(r io.Reader) (State, error) {
 	var state State
-	data, err := readDocument(r)
+	data, err := readDocument(r, 0)
 	if err == nil {
 		err = decode(data, &state)
 	}
