@@ -74,12 +74,29 @@ func (p *planner) withoutDriver(why error) {
 	p.warn("no-gpu", "starting without a GPU, as the request is optional: %v", why)
 }
 
+// capabilities returns the request's, and the further names that select driver files.
+func (p *planner) capabilities() []string {
+	wanted := slices.Clone(p.Request.Capabilities)
+	if p.Request.GDS {
+		wanted = append(wanted, driver.GDS)
+	}
+	if strings.EqualFold(p.bundle.Getenv("NVIDIA_REQUIRE_JETPACK"), "csv-mounts=all") {
+		wanted = append(wanted, driver.AllLists)
+	}
+	return wanted
+}
+
 func (p *planner) planGPUs() error {
 	host := p.host.driverHost(p.dryRun)
 	if p.noWait {
 		host.BeforeModprobe = wouldWait
 	}
-	d, err := host.Find()
+	wanted := p.capabilities()
+	used := wanted
+	if p.editsSpec && !p.dryRun {
+		used = nil // The hook binds the files, and so it checks them.
+	}
+	d, err := host.FindFor(used)
 	p.lap("driver")
 	if err != nil {
 		return refuse("driver", err)
@@ -98,13 +115,6 @@ func (p *planner) planGPUs() error {
 	}
 
 	r := &p.Request
-	wanted := slices.Clone(r.Capabilities)
-	if r.GDS {
-		wanted = append(wanted, driver.GDS)
-	}
-	if strings.EqualFold(p.bundle.Getenv("NVIDIA_REQUIRE_JETPACK"), "csv-mounts=all") {
-		wanted = append(wanted, driver.AllLists)
-	}
 	p.nodeRequest = driver.NodeRequest{
 		Capabilities: wanted, GPUs: p.GPUs, MIGConfig: r.MIGConfig, MIGMonitor: r.MIGMonitor, IMEXChannels: r.IMEXChannels,
 		NVSwitch: r.NVSwitch, GDS: r.GDS, GDRCopy: r.GDRCopy, MOFED: r.MOFED, DryRun: p.dryRun,

@@ -167,6 +167,26 @@ func (h *host) warmUp() {
 	h.t.Fatal("the driver's files are never remembered")
 }
 
+// A file that is written in place changes no folder. Through the shim, only the hook looks at it.
+func TestLibraryDamagedInPlaceIsNotGiven(t *testing.T) {
+	eachDoor(t, func(h *host) {
+		const name = "libcudadebugger.so.1"
+		given := func() bool {
+			return h.bundle("0").Sh(h.via, "ls /usr/local/nvidia/lib64 | grep -cx "+name+" || true") == "1\n"
+		}
+		// The host's overlay copies the file up at its first change, which does change the folder.
+		h.Sh("touch " + simhost.DriverDir + "/" + name)
+		h.warmUp()
+		if !given() {
+			h.t.Fatalf("%s is never given", name)
+		}
+		h.Sh(": >" + simhost.DriverDir + "/" + name)
+		if given() {
+			h.t.Errorf("the empty %s is still given", name)
+		}
+	})
+}
+
 // startsAfter starts a container as if that much time had passed since boot.
 // The memo counts that time, and a time namespace shifts it.
 func (h *host) startsAfter(passed time.Duration, inits int) {

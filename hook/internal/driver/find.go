@@ -22,7 +22,18 @@ const (
 
 // Find returns the driver that matches the running kernel module. With
 // LoadModules, it loads the module of a driver that is installed and not running.
-func (h Host) Find() (*Driver, error) {
+func (h Host) Find() (*Driver, error) { return h.find(anyFile) }
+
+func anyFile(File) bool { return true }
+
+// FindFor is Find for a caller that uses only the files of these capabilities.
+// What the Driver says of the other files may be out of date.
+func (h Host) FindFor(capabilities []string) (*Driver, error) {
+	capabilities = implied(capabilities)
+	return h.find(func(f File) bool { return f.comesWith(capabilities) })
+}
+
+func (h Host) find(given func(File) bool) (*Driver, error) {
 	for _, entry := range h.Extra {
 		if err := entry.Validate(); err != nil {
 			return nil, fmt.Errorf("[[driver.extra]]: %w", err)
@@ -32,7 +43,7 @@ func (h Host) Find() (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	d, err := h.recallOrSearch(version)
+	d, err := h.recallOrSearch(version, given)
 	var idle *notLoadedError
 	if !errors.As(err, &idle) || !h.mayChange() {
 		return d, err
@@ -43,14 +54,14 @@ func (h Host) Find() (*Driver, error) {
 	if version, err = h.moduleVersion(); err != nil {
 		return nil, err
 	}
-	return h.recallOrSearch(version)
+	return h.recallOrSearch(version, given)
 }
 
-func (h Host) recallOrSearch(version string) (*Driver, error) {
+func (h Host) recallOrSearch(version string, given func(File) bool) (*Driver, error) {
 	_, err := os.Stat(path.Join(h.devRoot(""), dxgNode))
 	hasDXG := err == nil
 	key := h.memoKey(version, hasDXG)
-	if d := h.recall(key); d != nil {
+	if d := h.recall(key, given); d != nil {
 		return d, nil
 	}
 	w := newWatch()

@@ -12,7 +12,7 @@ import (
 const (
 	memoName = "driver"
 	// memoFormat changes with the rules of the search.
-	memoFormat = 3
+	memoFormat = 4
 )
 
 // A record is a Driver as the memo keeps it.
@@ -23,6 +23,9 @@ type record struct {
 	// their stamps.
 	Watched []string
 	Stamps  uint64
+	// FileStamps has the stamp of each of Driver.Files that Watched leaves out,
+	// or 0. Those decide nothing for a container that is not given them.
+	FileStamps []uint64
 }
 
 // memoKey holds all that a search depends on, apart from the files.
@@ -50,25 +53,35 @@ func (h Host) memoKey(version string, hasDXG bool) string {
 	return fmt.Sprintf("%d %s %x", memoFormat, version, sum.Sum64())
 }
 
-// recall returns the remembered driver if no watched path has changed.
-func (h Host) recall(key string) *Driver {
+// recall returns the remembered driver if no watched path has changed, nor any
+// file that is given.
+func (h Host) recall(key string, given func(File) bool) *Driver {
 	var r record
-	if !h.Memo.Load(memoName, key, &r) {
+	if !h.Memo.Load(memoName, key, &r) || len(r.FileStamps) != len(r.Driver.Files) {
 		return nil
 	}
 	var sum uint64
-	var st syscall.Stat_t
 	for _, name := range r.Watched {
-		sum *= stampFactor
-		if syscall.Lstat(name, &st) == nil {
-			sum += stamp(name, &st)
-		}
+		sum = sum*stampFactor + stampNow(name)
 	}
 	if sum != r.Stamps {
 		return nil
 	}
+	for i, f := range r.Driver.Files {
+		if r.FileStamps[i] != 0 && given(f) && stampNow(f.Source) != r.FileStamps[i] {
+			return nil
+		}
+	}
 	r.Driver.host, r.Driver.devices = h, r.Devices
 	return &r.Driver
+}
+
+func stampNow(name string) uint64 {
+	var st syscall.Stat_t
+	if syscall.Lstat(name, &st) != nil {
+		return 0
+	}
+	return stamp(name, &st)
 }
 
 // stampFactor makes the sum of stamps depend on their order.
@@ -79,7 +92,16 @@ func (h Host) remember(key string, d *Driver, w *watch) {
 	if w.began.Before(w.settled) {
 		return
 	}
-	r := record{Driver: *d, Devices: d.devices, Watched: slices.Sorted(maps.Keys(w.stamps))}
+	r := record{Driver: *d, Devices: d.devices, FileStamps: make([]uint64, len(d.Files))}
+	watched := maps.Clone(w.stamps)
+	for i, f := range d.Files {
+		// NVML's file also settles the architecture.
+		if f.Source != d.NVML {
+			r.FileStamps[i] = w.stamps[f.Source]
+			delete(watched, f.Source)
+		}
+	}
+	r.Watched = slices.Sorted(maps.Keys(watched))
 	for _, name := range r.Watched {
 		r.Stamps = r.Stamps*stampFactor + w.stamps[name]
 	}

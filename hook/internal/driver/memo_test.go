@@ -24,7 +24,7 @@ func (l layout) warm() Host {
 	time.Sleep(time.Until(w.settled))
 	w.began = w.settled
 	h.remember(h.memoKey(running, false), d, w)
-	if got := h.recall(h.memoKey(running, false)); !reflect.DeepEqual(got, d) {
+	if got := h.recall(h.memoKey(running, false), anyFile); !reflect.DeepEqual(got, d) {
 		l.t.Fatalf("recalled %+v; want %+v", got, d)
 	}
 	return h
@@ -75,6 +75,36 @@ func TestMemoSeesEveryChange(t *testing.T) {
 	}
 }
 
+func TestMemoChecksTheFilesThatAreGiven(t *testing.T) {
+	for _, c := range []struct {
+		stem         string
+		capabilities []string
+		seen         bool
+	}{
+		{"libcuda", []string{compute}, true},
+		{"libcuda", []string{video}, true},
+		{"libcuda", []string{utility}, false},
+		{"libcuda", nil, false},
+		{"libnvidia-ml", nil, true},
+	} {
+		t.Run(fmt.Sprint(c.stem, c.capabilities), func(t *testing.T) {
+			t.Parallel()
+			l := newDriverLayout(t)
+			h := l.warm()
+			l.library(triplet+"/"+c.stem+".so."+running, "rewritten.so")
+			rewritten := func(f File) bool { return f.Soname == "rewritten.so" }
+			d, err := h.FindFor(c.capabilities)
+			l.check(err)
+			if got := slices.ContainsFunc(d.Files, rewritten); got != c.seen {
+				t.Errorf("the change was seen: %v; want %v", got, c.seen)
+			}
+			if !slices.ContainsFunc(l.find(h).Files, rewritten) {
+				t.Error("the next caller, who uses the file, missed the change")
+			}
+		})
+	}
+}
+
 func TestMemoWatchesManyLinksByTheirFolder(t *testing.T) {
 	l := newDriverLayout(t)
 	programs := slices.Concat(catalogue()[0].Programs, catalogue()[1].Programs)
@@ -95,7 +125,7 @@ func TestMemoWatchesManyLinksByTheirFolder(t *testing.T) {
 
 	l.remove("/etc/alternatives/nvidia-smi")
 	l.link("/etc/alternatives/nvidia-smi", "/opt/b/nvidia-smi")
-	if h.recall(key) != nil {
+	if h.recall(key, anyFile) != nil {
 		t.Error("a switched link went unseen")
 	}
 }
@@ -105,7 +135,7 @@ func TestMemoKeepsJetsonsDevices(t *testing.T) {
 	h := l.warm()
 	want := &Driver{Platform: Tegra, host: h, devices: []listedDevice{{"/dev/nvhost-*", true}}}
 	h.remember("key", want, newWatch())
-	if got := h.recall("key"); !reflect.DeepEqual(got, want) {
+	if got := h.recall("key", anyFile); !reflect.DeepEqual(got, want) {
 		t.Errorf("recalled %+v; want %+v", got, want)
 	}
 }
@@ -118,7 +148,7 @@ func TestMemoOutlivesUnrelatedChanges(t *testing.T) {
 	h := l.warm()
 	l.write("/run/b", "")
 	l.write("/etc/b", "")
-	if h.recall(h.memoKey(running, false)) == nil {
+	if h.recall(h.memoKey(running, false), anyFile) == nil {
 		t.Error("the memo was dropped")
 	}
 }

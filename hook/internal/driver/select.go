@@ -28,6 +28,10 @@ func overlap(a, b []string) bool {
 	return slices.ContainsFunc(a, func(name string) bool { return slices.Contains(b, name) })
 }
 
+func (f File) comesWith(capabilities []string) bool {
+	return overlap(f.Capabilities, capabilities) && (!f.Is32 || slices.Contains(capabilities, compat32))
+}
+
 // Select returns what a container with these capabilities gets, and what it
 // does not. Sockets come and go with their daemons, so they are looked for now.
 func (d *Driver) Select(capabilities []string) ([]File, []Skip) {
@@ -37,7 +41,7 @@ func (d *Driver) Select(capabilities []string) ([]File, []Skip) {
 	var skipped []Skip
 	for _, f := range d.Files {
 		has32 = has32 || f.Is32
-		if overlap(f.Capabilities, capabilities) && (wants32 || !f.Is32) {
+		if f.comesWith(capabilities) {
 			files = append(files, f)
 		}
 	}
