@@ -18,7 +18,7 @@ linters:
       analyze-types: true
       forbid:
         # Every function of these packages, less those that the exclusions below allow.
-        - pattern: ^(os|unix|syscall|filepath|ioutil|exec|securejoin|pathrs|renameio)\.[A-Z][a-z]\w*$|^elf\.Open$
+        - pattern: ^(os|unix|syscall|filepath|ioutil|exec|securejoin|pathrs|renameio|hostfile)\.[A-Z][a-z]\w*$|^elf\.Open$
           msg: a path in a container is the image's to redirect, at any moment; go through rootfs.Root, or mark a host path with nolint and a reason
     nolintlint:
       require-explanation: true
@@ -53,7 +53,7 @@ linters:
         path: (^hook/(caches|cdi|edits|headers|host|ids|inspect_process|survey)|_test)\.go$
       # Calls on a descriptor or on a name in one, and names that reach no file.
       - linters: [forbidigo]
-        text: use of `unix\.(Openat2?|Mkdirat|Mknodat|Symlinkat|Readlinkat|Renameat|Unlinkat|Fchownat|Fstat|Fstatfs|Fsetxattr|Flock|Close|SetNonblock)`
+        text: use of `unix\.(Openat2?|Mkdirat|Mknodat|Symlinkat|Readlinkat|Renameat|Unlinkat|Fchownat|Fstat|Fstatfs|Fsetxattr|Flock|Close|SetNonblock|MountAttr)`
       - linters: [forbidigo]
         text: use of `unix\.(Cap\w+|Set(groups|fs\w+|ns)|Unshare|Umask|Nanosleep|Mkdev|Major|Minor|PathMax|OpenHow|Timespec|Errno|\w+_t)`
       - linters: [forbidigo]
@@ -61,6 +61,9 @@ linters:
       # A field of one of their structs.
       - linters: [forbidigo]
         text: use of `\w+`
+      # With no name, it acts on the descriptor.
+      - linters: [forbidigo]
+        source: 'unix\.MountSetattr\([\w.]+, "", unix\.AT_EMPTY_PATH,'
       # mount(2) takes only paths, so it is given a descriptor's link in /proc.
       - linters: [forbidigo]
         source: 'unix\.(Mount\((Source|""|from\.path\(\)), |Unmount\(|Statx\(fd, "",)([\w.]+\.path\(\)| unix\.AT_EMPTY_PATH)'

@@ -10,6 +10,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
 	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
 )
 
@@ -17,7 +18,7 @@ import (
 type idMap []specs.LinuxIDMapping
 
 func readIDMap(file string) (idMap, error) {
-	data, err := os.ReadFile(file)
+	data, err := hostfile.Read(file)
 	if err != nil {
 		return nil, err
 	}

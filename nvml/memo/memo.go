@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/nvml/internal/procfs"
 )
 
 // An entry is: magic, a checksum of the rest, the time of writing, the boot id,
@@ -113,7 +115,7 @@ var boot struct {
 // scope returns the bytes that tie an entry to this boot, type and key, and the
 // time since boot, which counts suspends and which nobody can set.
 func scope(key string, t reflect.Type) ([]byte, time.Duration, error) {
-	boot.once.Do(func() { boot.id, boot.err = os.ReadFile("/proc/sys/kernel/random/boot_id") })
+	boot.once.Do(func() { boot.id, boot.err = procfs.Root("/proc").BootID() })
 	if boot.err != nil {
 		return nil, 0, boot.err
 	}

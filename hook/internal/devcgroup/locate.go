@@ -12,6 +12,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
@@ -57,7 +59,7 @@ func cgroupAt(proc string) (*cgroup, error) {
 type membership string
 
 func readMembership(proc string) (membership, error) {
-	data, err := os.ReadFile(proc + "/cgroup")
+	data, err := hostfile.Read(proc + "/cgroup")
 	if err != nil {
 		return "", fmt.Errorf("find device cgroup: %w", err)
 	}
@@ -250,7 +252,7 @@ func ancestors() (inner, outer int, err error) {
 
 // parentOf returns a process's parent as /proc numbers it, unlike getppid.
 func parentOf(proc string) (int, error) {
-	data, err := os.ReadFile(proc + "/stat")
+	data, err := hostfile.Read(proc + "/stat")
 	if err != nil {
 		return 0, err
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -12,12 +11,14 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
 )
 
 // allowV1 adds one rule for each device. In a cgroup that allows by default,
 // the kernel only removes a denial of that very device.
 func allowV1(dir string, devices []Device) error {
-	f, err := os.OpenFile(dir+"/devices.allow", os.O_WRONLY, 0)
+	f, err := hostfile.Open(dir+"/devices.allow", unix.O_WRONLY)
 	if err != nil {
 		return fmt.Errorf("%w; %s", err, useShim)
 	}
@@ -35,7 +36,7 @@ func allowV1(dir string, devices []Device) error {
 }
 
 func deniedV1(dir string, devices []Device) ([]Device, error) {
-	list, err := os.ReadFile(dir + "/devices.list")
+	list, err := hostfile.Read(dir + "/devices.list")
 	if err != nil {
 		return nil, err
 	}

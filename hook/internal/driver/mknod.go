@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
 )
 
 // A wantedNode is a node whose numbers are known, so that it can be made.
@@ -30,7 +32,7 @@ type wantedNode struct {
 // major returns the major that the kernel gave a character device.
 func (s *nodeSet) major(device string) (uint32, bool) {
 	if s.majors == nil {
-		text, _ := os.ReadFile(s.host.onSystem("/proc/devices")) // Callers report the device that they miss.
+		text, _ := hostfile.Read(s.host.onSystem("/proc/devices")) // Callers report the device that they miss.
 		s.majors = parseMajors(string(text))
 	}
 	major, ok := s.majors[device]
@@ -39,7 +41,7 @@ func (s *nodeSet) major(device string) (uint32, bool) {
 
 // parameter returns a number from a file of /proc/driver/nvidia.
 func (s *nodeSet) parameter(file, key string, otherwise uint32) uint32 {
-	text, _ := os.ReadFile(s.host.onSystem(procDriver, file)) // The default stands in.
+	text, _ := hostfile.Read(s.host.onSystem(procDriver, file)) // The default stands in.
 	if n, ok := number(string(text), key); ok {
 		return n
 	}
@@ -79,10 +81,10 @@ func (s *nodeSet) take(n Node, access uint32) error {
 // groupName does without os/user, which would make the programs dynamic.
 func (s *nodeSet) groupName(gid uint32) string {
 	id := strconv.FormatUint(uint64(gid), 10)
-	if overflow, _ := os.ReadFile("/proc/sys/kernel/overflowgid"); strings.TrimSpace(string(overflow)) == id {
+	if overflow, _ := hostfile.Read("/proc/sys/kernel/overflowgid"); strings.TrimSpace(string(overflow)) == id {
 		return id + " (not mapped in this user namespace; \"ls -l\" on the host shows it)"
 	}
-	text, _ := os.ReadFile(s.host.onSystem("/etc/group")) // The number will do.
+	text, _ := hostfile.Read(s.host.onSystem("/etc/group")) // The number will do.
 	for line := range strings.Lines(string(text)) {
 		if fields := strings.Split(line, ":"); len(fields) > 2 && fields[2] == id {
 			return fields[0] + " (" + id + ")"

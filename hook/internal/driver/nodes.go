@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
 	"github.com/gpuhook/gpuhook/nvml"
 )
 
@@ -150,7 +151,7 @@ func (s *nodeSet) addMIG(r NodeRequest) error {
 		return errors.New("find the MIG nodes: /proc/devices does not list nvidia-caps; MIG needs driver 450 or later")
 	}
 	table := s.host.onSystem("/proc/driver/nvidia-caps/mig-minors")
-	minors, err := os.ReadFile(table)
+	minors, err := hostfile.Read(table)
 	if err != nil {
 		return fmt.Errorf("find the MIG nodes: %w", err)
 	}

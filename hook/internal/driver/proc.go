@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
 	"github.com/gpuhook/gpuhook/nvml"
 )
 
@@ -31,7 +32,7 @@ func ProcMask(r NodeRequest) ([]ProcFile, error) { return procMask(procDriver, r
 func procMask(dir string, r NodeRequest) ([]ProcFile, error) {
 	var files []ProcFile
 	for _, name := range []string{"params", "version", "registry"} {
-		text, err := os.ReadFile(path.Join(dir, name))
+		text, err := hostfile.Read(path.Join(dir, name))
 		// Some kernels let only root read the registry.
 		if errors.Is(err, fs.ErrNotExist) || name == "registry" && errors.Is(err, fs.ErrPermission) {
 			continue

@@ -4,8 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"strings"
+
+	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
 )
 
 const procDriver = "/proc/driver/nvidia"
@@ -13,7 +14,7 @@ const procDriver = "/proc/driver/nvidia"
 // moduleVersion returns the running module's version, or "" if none is loaded.
 func (h Host) moduleVersion() (string, error) {
 	name := h.onSystem(procDriver, "version")
-	text, err := os.ReadFile(name)
+	text, err := hostfile.Read(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Everything here uses mount(2) on a descriptor's link in /proc, and not the
+// Mounts are made with mount(2) on a descriptor's link in /proc, and not with the
 // newer mount calls. It is as safe, and there is one path for every kernel.
 
 // Source is the source of each tmpfs that we mount, by which mountinfo shows them.
@@ -307,19 +307,30 @@ func (d *Dir) restrict(name string, from handle, access Access) error {
 	if mounted.mount == d.h.mount || mounted.device != from.device || mounted.inode != from.inode {
 		return errMoved
 	}
-	// A bind joins its source's peer group, so a mount on top would reach the host.
-	if err := unix.Mount("", mounted.path(), "", unix.MS_PRIVATE, ""); err != nil {
-		return err
-	}
-	// The source's own restrictions stay. In a user namespace they are locked anyway.
-	kept := uintptr(from.statfs().Flags) & (unix.MS_RDONLY | unix.MS_NODEV | unix.MS_NOEXEC)
-	if err := unix.Mount("", mounted.path(), "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_NOSUID|kept|uintptr(access), ""); err != nil {
+	if err := restrictMount(mounted, access); err != nil {
 		return err
 	}
 	if d.root.places[from.mount] == Ours {
 		d.root.places[mounted.mount] = Ours
 	}
 	return nil
+}
+
+// restrictMount adds to the restrictions that a bind has from its source, which
+// in a user namespace are locked anyway. It also takes the bind out of its
+// source's peer group, through which a mount on top would reach the host.
+func restrictMount(mounted handle, access Access) error {
+	// MOUNT_ATTR_* and MS_* agree on these flags.
+	flags := unix.MS_NOSUID | uintptr(access)
+	if unix.MountSetattr(mounted.fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: uint64(flags), Propagation: unix.MS_PRIVATE}) == nil {
+		return nil
+	}
+	// Before Linux 5.12 it takes two slower calls.
+	if err := unix.Mount("", mounted.path(), "", unix.MS_PRIVATE, ""); err != nil {
+		return err
+	}
+	flags |= uintptr(mounted.statfs().Flags) & (unix.MS_RDONLY | unix.MS_NODEV | unix.MS_NOEXEC)
+	return unix.Mount("", mounted.path(), "", unix.MS_REMOUNT|unix.MS_BIND|flags, "")
 }
 
 // MkdirForUser creates a folder in a tmpfs of ours, for the container's process.

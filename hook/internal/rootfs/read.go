@@ -219,6 +219,9 @@ func (r *Root) MountsBelow(unsafePath string) bool {
 // Readlink returns the target of a link, or "" if the path is not a link.
 func (r *Root) Readlink(unsafePath string) string {
 	unsafePath = clean(unsafePath)
+	if above, ok := r.seen[path.Dir(unsafePath)]; ok && !above.Exists {
+		return ""
+	}
 	if fd, err := r.openPlain(unsafePath); err == nil {
 		_ = unix.Close(fd)
 		return ""

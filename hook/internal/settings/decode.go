@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"reflect"
 	"strings"
 	"syscall"
@@ -13,13 +12,15 @@ import (
 
 	"github.com/agnivade/levenshtein"
 	"github.com/pelletier/go-toml/v2"
+
+	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
 )
 
 const maxFile = 1 << 20
 
 // readText reads a file as editors save it.
 func readText(file string) ([]byte, error) {
-	f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := hostfile.Open(file, syscall.O_RDONLY|syscall.O_NONBLOCK)
 	if err != nil {
 		return nil, errors.Unwrap(err)
 	}
