@@ -18,10 +18,7 @@ import (
 
 // A process's peak survives exec, and starts at its parent's. So GNU time, which
 // is small, is the parent, and a wrapper becomes true(1) in place of the runtime.
-const (
-	peakFile = "/tmp/peak"
-	stubDir  = "/tmp/stub"
-)
+const peakFile = "/tmp/peak"
 
 func underTime(args ...string) []string {
 	return append([]string{"/usr/bin/time", "--format=%M", "--output=" + peakFile}, args...)
@@ -61,16 +58,7 @@ func (r *rig) runHookUnderTime(w *workload, b *simhost.Bundle) error {
 }
 
 func (r *rig) runWrapperUnderTime(w *workload, d door, b *simhost.Bundle) error {
-	if _, err := r.Sh("mkdir -p " + stubDir + "; ln -sf /bin/true " + stubDir + "/runc"); err != nil {
-		return err
-	}
-	result, err := r.Run(simhost.Cmd{
-		Args: underTime(r.program(d), "create", "--bundle", b.Dir, b.ID), Env: []string{"PATH=" + stubDir + ":/usr/bin"},
-	})
-	if err = cmp.Or(err, result.Err()); err != nil {
-		return err
-	}
-	config, err := r.ReadFile(b.Dir + "/config.json")
+	config, err := r.editOnly(b, underTime(r.program(d))...)
 	if err == nil && strings.Contains(config, "/dev/nvidiactl") == w.noRequest {
 		return fmt.Errorf("the wrapper left this spec: %s", config)
 	}

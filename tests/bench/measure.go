@@ -33,7 +33,7 @@ const burstEvery = 10
 
 func measure(o options, cgroups simhost.Cgroups) (_ *results, err error) {
 	res := &results{
-		doors: []door{bare, shim, hook},
+		doors: []door{bare, shim, hook, floor},
 		wall:  map[cell][]time.Duration{}, cpu: map[cell][]time.Duration{},
 		nvmlInits: map[cell]int{}, memory: map[door]int{}, steps: map[door][]step{},
 	}
@@ -56,7 +56,7 @@ func measure(o options, cgroups simhost.Cgroups) (_ *results, err error) {
 	var cells []cell
 	for _, w := range o.workloads {
 		for _, d := range res.doors {
-			if d != toolkit || w.compared {
+			if d != toolkit && d != floor || w.compared {
 				cells = append(cells, cell{w, d})
 			}
 		}
@@ -86,6 +86,9 @@ func measure(o options, cgroups simhost.Cgroups) (_ *results, err error) {
 // inspect takes the measurements that would disturb the timed starts.
 func (res *results) inspect(o options, rigs map[hostKind]*rig) (err error) {
 	for _, d := range res.doors[1:] {
+		if d == floor {
+			continue
+		}
 		// In this order, so that the memo cannot have expired before the warm start.
 		for _, w := range []*workload{coldBurst, cold, warm} {
 			if w == coldBurst && (d == toolkit || !slices.Contains(o.workloads, burst)) {

@@ -44,7 +44,7 @@ func newRig(o options, cgroups simhost.Cgroups, kind hostKind) (_ *rig, err erro
 		return nil, err
 	}
 	r := &rig{Host: h, runtime: o.runtime}
-	errs := []error{h.CopyIn(self, timerPath), h.WriteFile(volume, "", 0o644)}
+	errs := []error{h.CopyIn(self, timerPath), h.WriteFile(volume, "", 0o644), r.installIdle()}
 	if o.peer != "" {
 		for _, name := range peerPrograms {
 			errs = append(errs, h.CopyIn(filepath.Join(o.peer, name), "/usr/bin/"+name))
@@ -90,6 +90,8 @@ func (r *rig) program(d door) string {
 	switch d {
 	case shim:
 		return simhost.BinDir + "/gpuhook-runtime"
+	case floor:
+		return idlePath
 	case toolkit:
 		return "/usr/bin/" + peerPrograms[0]
 	}
@@ -107,7 +109,25 @@ func (r *rig) newBundle(w *workload, d door) (*simhost.Bundle, error) {
 	if d == hook {
 		via.Door = simhost.Prestart // as "docker run --gpus" registers it
 	}
-	return b, b.WriteSpec(via)
+	if err := b.WriteSpec(via); err != nil || d != floor {
+		return b, err
+	}
+	return b, r.editForFloor(b)
+}
+
+// editOnly runs a wrapper's create with true(1) for its runtime, and returns the spec that it left.
+func (r *rig) editOnly(b *simhost.Bundle, wrapper ...string) (config string, err error) {
+	const stubDir = "/tmp/stub"
+	if _, err := r.Sh("mkdir -p " + stubDir + "; ln -sf /bin/true " + stubDir + "/runc"); err != nil {
+		return "", err
+	}
+	result, err := r.Run(simhost.Cmd{
+		Args: append(wrapper, "create", "--bundle", b.Dir, b.ID), Env: []string{"PATH=" + stubDir + ":/usr/bin"},
+	})
+	if err = cmp.Or(err, result.Err()); err != nil {
+		return "", err
+	}
+	return r.ReadFile(b.Dir + "/config.json")
 }
 
 // remove keeps the host's mount table, which each start copies, from growing.

@@ -37,6 +37,12 @@ func (res *results) targets() []target {
 			return math.NaN()
 		}
 	}
+	memory := func(d door) float64 {
+		if peak, measured := res.memory[d]; measured {
+			return float64(peak) / 1e6
+		}
+		return math.NaN()
+	}
 	return []target{
 		{name: "8 GPUs: added / the toolkit's", limit: 1.0 / 10, value: ofToolkit(warm)},
 		{name: "8 GPUs: added / bare time", limit: 0.4, value: func(d door) float64 { return ratio(res.added(warm, d), res.median(warm, bare)) }},
@@ -46,7 +52,7 @@ func (res *results) targets() []target {
 		{name: "5,000 libraries: added / the small image's", limit: 1.5, value: ofWarm(bigImage)},
 		{name: "80 GPUs: added / that with 8", limit: 10, value: ofWarm(manyGPUs)},
 		{name: "10 times the spec: added / the usual one's", limit: 10, value: ofWarm(bigSpec)},
-		{name: "peak memory, MB", limit: 16, value: func(d door) float64 { return float64(res.memory[d]) / 1e6 }},
+		{name: "peak memory, MB", limit: 16, value: memory},
 		{name: "NVML initialisations: warm", limit: 0, exact: true, value: inits(warm)},
 		{name: "NVML initialisations: cold", limit: 1, exact: true, value: inits(cold)},
 		{name: "NVML initialisations: 64 cold at once", limit: 1, exact: true, value: inits(coldBurst)},

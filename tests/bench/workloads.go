@@ -19,6 +19,8 @@ const (
 	shim    door = "shim"
 	hook    door = "hook"
 	toolkit door = "toolkit"
+	// floor is the shim's processes and spec, with programs that do nothing.
+	floor door = "floor"
 )
 
 var ourDoors = []door{shim, hook}
@@ -37,7 +39,7 @@ type workload struct {
 	specFactor int
 	// cold deletes gpuhook's state folder first.
 	cold bool
-	// compared workloads also go through the toolkit.
+	// compared workloads also go through the toolkit and the floor.
 	compared bool
 	// starts and atOnce are 1 unless set.
 	starts, atOnce int
@@ -137,6 +139,9 @@ command -v nvidia-smi >/dev/null && echo nvidia-smi`
 func (w *workload) expected(d door) string {
 	if d == bare || w.noRequest {
 		return "GPUs 0\n"
+	}
+	if d == floor {
+		return fmt.Sprintf("GPUs %d\n", w.host.gpuCount())
 	}
 	return fmt.Sprintf("GPUs %d\n%s\nnvidia-smi\n", w.host.gpuCount(), strings.Join(w.libraries(), "\n"))
 }
