@@ -66,8 +66,11 @@ func ReadBundleConfig(dir, file string) (*Bundle, error) {
 
 // openConfig is os.Open, less the time that it takes to set up Go's poller.
 func openConfig(file string) (f *os.File, size int64, err error) {
-	// Without O_NONBLOCK, a FIFO in the file's place would hang the start.
-	fd, err := syscall.Open(file, syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	fd, err := -1, error(syscall.EINTR)
+	for errors.Is(err, syscall.EINTR) {
+		// Without O_NONBLOCK, a FIFO in the file's place would hang the start.
+		fd, err = syscall.Open(file, syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	}
 	if err != nil {
 		return nil, 0, &os.PathError{Op: "open", Path: file, Err: err}
 	}

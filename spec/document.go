@@ -17,6 +17,28 @@ import (
 type document struct {
 	raw []byte
 	err error
+	// original is the text before any edit. Only extend needs it.
+	original gjson.Result
+}
+
+// ambiguous reports whether a key on a path is repeated, or in another letter
+// case. A decoder takes the last of them, and an edit would go elsewhere.
+func ambiguous(value gjson.Result, keys string) bool {
+	for name := range strings.SplitSeq(keys, ".") {
+		var next gjson.Result
+		twice := false
+		value.ForEach(func(key, item gjson.Result) bool {
+			if strings.EqualFold(key.Str, name) {
+				twice, next = key.Str != name || next.Exists(), item
+			}
+			return !twice
+		})
+		if twice {
+			return true
+		}
+		value = next
+	}
+	return false
 }
 
 func (d *document) items(key string) []string {
@@ -43,13 +65,12 @@ func extend[T any](d *document, key string, list *[]T, entries []T) {
 		return
 	}
 	old := gjson.GetBytes(d.raw, key)
-	switch n := int(old.Get("#").Int()); {
-	// A decoder takes the last key in any letter case, so one list would hide the other.
-	case n != len(*list):
+	switch {
+	case ambiguous(d.original, key):
 		d.err = fmt.Errorf("%s is repeated, or spelt in another letter case; write it once, as here", key)
 	case !old.IsArray():
 		d.raw, d.err = sjson.SetRawBytes(d.raw, key, added)
-	case n == 0:
+	case strings.TrimSpace(old.Raw[1:]) == "]":
 		d.raw = slices.Concat(d.raw[:old.Index], added, d.raw[old.Index+len(old.Raw):])
 	default:
 		bracket := old.Index + len(old.Raw) - 1

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/renameio/v2"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/tidwall/gjson"
 )
 
 // Edits is what a door adds to a spec. It is plain data, for callers that
@@ -30,11 +31,12 @@ type Edits struct {
 // Apply makes the edits in memory. Every byte outside the lists that it extends
 // stays as it is, and so does every entry in them, with one exception: the hook
 // that Docker's --gpus adds is dropped, since ours does that work.
+// Config gets the same edits, and shares their pointers. After an error nothing has changed.
 func (b *Bundle) Apply(e Edits) error {
 	if e.Stage == "" {
 		return nil
 	}
-	doc := document{raw: b.raw}
+	doc := document{raw: b.raw, original: gjson.ParseBytes(b.raw)}
 	// Decoding the result would take as long as the edits, so Config is edited along with it.
 	config := b.Config
 	process, hooks, linux, resources := *config.Process, *config.Hooks, *config.Linux, *config.Linux.Resources

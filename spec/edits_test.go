@@ -138,7 +138,9 @@ func TestEditsAreIdempotentAndLoseNothing(t *testing.T) {
 func TestRevertKeepsWhatWasChangedSince(t *testing.T) {
 	b := &Bundle{}
 	must(t, b.parse([]byte(`{"process":{"env":[ ]}}`)))
-	edits, err := someEdits(0, 1).Revertible()
+	edits := someEdits(0, 1)
+	edits.Env = append(edits.Env, "DIR=/home/j\xf6rg")
+	edits, err := edits.Revertible()
 	must(t, err)
 	must(t, b.Apply(edits))
 	// One entry is only spelt anew.
@@ -155,6 +157,7 @@ func TestRevertKeepsWhatWasChangedSince(t *testing.T) {
 func TestRefusedEditsChangeNothing(t *testing.T) {
 	for config, want := range map[string]string{
 		`{"Process":{"env":["A=1"]}}`:                                       "process.env is repeated, or spelt in another letter case",
+		`{"hooks":{"createRuntime":[],"createRuntime":[]}}`:                 "hooks.createRuntime is repeated",
 		`{"linux":{"devices":[],"devices":[{"path":"/dev/a"}]}}`:            "linux.devices is repeated",
 		`{"process":{"env":[` + strings.Repeat(`"",`, maxItems-1) + `""]}}`: `"env" has more entries than the limit`,
 	} {

@@ -66,6 +66,10 @@ func (b *Bundle) Revert() (bool, error) {
 
 // digest is the same for an entry however the file spells it.
 func digest(entry any) uint32 {
+	// A byte that is not UTF-8 comes back from the file as U+FFFD.
+	if text, ok := entry.(*string); ok {
+		entry = string([]rune(*text))
+	}
 	sum := fnv.New32a()
 	_ = json.NewEncoder(sum).Encode(entry) // Strings and numbers always encode.
 	return sum.Sum32()
