@@ -50,6 +50,11 @@ func newRig(o options, cgroups simhost.Cgroups, kind hostKind) (_ *rig, err erro
 			errs = append(errs, h.CopyIn(filepath.Join(o.peer, name), "/usr/bin/"+name))
 		}
 	}
+	// The wrappers would take runc over crun from any folder.
+	if o.runtime == simhost.Crun {
+		_, err := h.Sh("rm -f /usr/bin/runc /usr/sbin/runc")
+		errs = append(errs, err)
+	}
 	if kind.onDisk {
 		errs = append(errs, r.mountDisk())
 	}
