@@ -93,8 +93,9 @@ func (p *planner) planGPUs() error {
 	}
 	wanted := p.capabilities()
 	used := wanted
-	if p.editsSpec && !p.dryRun {
-		used = nil // The hook binds the files, and so it checks them.
+	// The hook binds the files, and so it checks them. A rootless one may be unable to renew the memo.
+	if p.editsSpec && !p.dryRun && !p.host.rootless {
+		used = nil
 	}
 	d, err := host.FindFor(used)
 	p.lap("driver")
