@@ -20,6 +20,7 @@ func TestMainJobWithoutNewCalls(t *testing.T) {
 	// The whole result must be that of a new kernel.
 	script := simhost.OpenScript("/dev/nvidia2") + `ldconfig -p | grep libcuda; test -s /usr/local/include/nvtx3/nvToolsExt.h
 		touch ~/.cache/torch/kernels/k /vol/cache/k; cat /dev/gpuhook/report.json; readlink -f /usr/lib/x86_64-linux-gnu/libcuda.so || true
+		echo "binds that follow the host's mounts: $(grep /nvidia/lib64/ /proc/self/mountinfo | grep -c master: || true)"
 		cut -d' ' -f5,6 /proc/self/mountinfo | grep -v ^/dev/nvidia | grep -E 'nvidia|nvtx|gpuhook|cache' | sort`
 	h := simtest.New(t, simhost.Options{})
 	installWrapper(t, h)
@@ -50,7 +51,7 @@ func TestMainJobWithoutNewCalls(t *testing.T) {
 			return r.Stdout
 		}
 		want := strings.TrimSpace(run())
-		if !strings.HasPrefix(want, "allowed\n") {
+		if !strings.HasPrefix(want, "allowed\n") || !strings.Contains(want, "host's mounts: 0\n") {
 			t.Errorf("%s: %s", name, want)
 		}
 		for _, errno := range errnos {

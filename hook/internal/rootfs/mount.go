@@ -13,7 +13,7 @@ import (
 )
 
 // Mounts are made with mount(2) on a descriptor's link in /proc, and not with the
-// newer mount calls. It is as safe, and there is one path for every kernel.
+// newer mount calls. It is as safe, and works on every kernel.
 
 // Source is the source of each tmpfs that we mount, by which mountinfo shows them.
 const Source = "gpuhook"
