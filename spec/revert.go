@@ -6,6 +6,7 @@ import (
 	"hash/fnv"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // recordVariable, in the env of a hook entry, holds the record of the edits
@@ -67,7 +68,7 @@ func (b *Bundle) Revert() (bool, error) {
 // digest is the same for an entry however the file spells it.
 func digest(entry any) uint32 {
 	// A byte that is not UTF-8 comes back from the file as U+FFFD.
-	if text, ok := entry.(*string); ok {
+	if text, ok := entry.(*string); ok && !utf8.ValidString(*text) {
 		entry = string([]rune(*text))
 	}
 	sum := fnv.New32a()
