@@ -30,6 +30,8 @@ type Policy struct {
 	Optional              bool     `toml:"optional"`
 	CheckRequirements     bool     `toml:"check-requirements"`
 	IMEXChannels          bool     `toml:"imex-channels"`
+	// Cache is CacheNeeded if it is empty.
+	Cache CacheMode `toml:"cache"`
 }
 
 // DefaultPolicy returns the rules of a host with no settings.
@@ -40,6 +42,7 @@ func DefaultPolicy() Policy {
 		AllowedCapabilities: Capabilities(),
 		CheckRequirements:   true,
 		IMEXChannels:        true,
+		Cache:               CacheNeeded,
 	}
 }
 
@@ -63,6 +66,8 @@ type Request struct {
 
 	NVTX  bool `json:"nvtx"`
 	Cache bool `json:"cache"`
+	// CacheAll is set if every cache directory is made, and not only those without which a tool would fail.
+	CacheAll bool `json:"cacheAll,omitempty"`
 	// SharedCache is the NAME of GPUHOOK_CACHE=shared:NAME.
 	SharedCache string `json:"sharedCache,omitempty"`
 
@@ -144,32 +149,6 @@ func (p *parser) toggle(part, key string, otherwise bool, valid string) bool {
 		p.fail("%s=%s is not valid: use %s", key, brief(value), valid)
 	}
 	return false
-}
-
-func (p *parser) cache() {
-	const key = "GPUHOOK_CACHE"
-	mode, name, _ := strings.Cut(p.get(key), ":")
-	if !strings.EqualFold(mode, "shared") {
-		p.Cache = p.toggle("cache", key, p.Driver, "on, off or shared:NAME")
-		return
-	}
-	if !ValidCacheName(name) {
-		p.fail("%s=%s is not valid: NAME in shared:NAME is 1 to 63 letters, digits, '-' or '_', and starts with a letter or digit",
-			key, brief(p.get(key)))
-	}
-	p.Cache, p.SharedCache, p.Origins["cache"] = true, name, key
-}
-
-// ValidCacheName reports whether name can name a shared cache. It becomes part
-// of a host path, so it is a short plain word.
-func ValidCacheName(name string) bool {
-	for i, c := range name {
-		plain := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
-		if !plain && (i == 0 || c != '-' && c != '_') {
-			return false
-		}
-	}
-	return name != "" && len(name) <= 63
 }
 
 // Capabilities returns the driver capabilities that a container can ask for.

@@ -43,6 +43,7 @@ type Settings struct {
 		Failed       string `toml:"failed"`
 		EditCgroup   bool   `toml:"edit-cgroup"`
 		ProcessGroup bool   `toml:"process-group"`
+		MaskProc     bool   `toml:"mask-proc"`
 	} `toml:"devices"`
 	NVTX struct {
 		Folder string `toml:"folder"`
@@ -82,6 +83,7 @@ func Defaults() Settings {
 	s.Devices.Failed = "refuse"
 	s.Devices.EditCgroup = true
 	s.Devices.ProcessGroup = true
+	s.Devices.MaskProc = true
 	s.Cache.TmpfsSize.Bytes = 1 << 30
 	s.Cache.AllowShared = false
 	s.Cache.MaxSize.Bytes = 20 << 30
@@ -173,6 +175,7 @@ func (s *Settings) validate() error {
 		oneOf("[request] environment", []spec.Trust{spec.TrustAlways, spec.TrustPrivileged, spec.TrustNever}, s.Request.Environment),
 		oneOf("[request] default-capabilities", spec.Capabilities(), s.Request.DefaultCapabilities...),
 		oneOf("[request] allowed-capabilities", spec.Capabilities(), s.Request.AllowedCapabilities...),
+		oneOf("[request] cache", []spec.CacheMode{spec.CacheNeeded, spec.CacheAll, spec.CacheOff, spec.CacheNever}, s.Request.Cache),
 		oneOf("[devices] failed", []string{"refuse", "skip"}, s.Devices.Failed),
 		absolute("[log] file", s.Log.File),
 		absolute("[driver] root", s.Driver.Root),
