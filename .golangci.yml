@@ -53,7 +53,7 @@ linters:
         path: (^hook/(caches|cdi|edits|headers|host|ids|inspect_process|survey)|_test)\.go$
       # Calls on a descriptor or on a name in one, and names that reach no file.
       - linters: [forbidigo]
-        text: use of `unix\.(Openat2?|Mkdirat|Mknodat|Symlinkat|Readlinkat|Renameat|Unlinkat|Fchownat|Fstat|Fstatfs|Fsetxattr|Flock|Close|SetNonblock|MountAttr)`
+        text: use of `unix\.(Openat2?|Faccessat2|Mkdirat|Mknodat|Symlinkat|Readlinkat|Renameat|Unlinkat|Fchownat|Fstat|Fstatfs|Fsetxattr|Flock|Close|SetNonblock|MountAttr)`
       - linters: [forbidigo]
         text: use of `unix\.(Cap\w+|Set(groups|fs\w+|ns)|Unshare|Umask|Nanosleep|Mkdev|Major|Minor|PathMax|OpenHow|Timespec|Errno|\w+_t)`
       - linters: [forbidigo]

@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"errors"
 	"path"
 	"strings"
@@ -77,7 +78,14 @@ func (a *applier) applyFiles() error {
 	if err := a.createNodes(); err != nil {
 		return err
 	}
+	// A link leads there even if no capability brings such a file.
+	if a.aliasDir != "" {
+		a.extra("link", a.inFolderOf(a.DriverDir+dataDir+"/name", func(*rootfs.Dir, string) error { return nil }))
+	}
 	for _, f := range a.Files {
+		if f.Kind == kindHeaders && a.headerCopy != nil {
+			continue
+		}
 		switch err := a.bindFile(f); {
 		case f.Kind == string(driver.Library) && err != nil:
 			return err
@@ -88,12 +96,8 @@ func (a *applier) applyFiles() error {
 		}
 	}
 	a.lap("mounts")
-	for _, l := range a.Links {
-		if !a.inDriverDir(l.Path) {
-			a.extra("link", a.linkOutside(l))
-		} else if err := a.inFolderOf(l.Path, func(dir *rootfs.Dir, name string) error { return dir.Link(name, l.Target) }); err != nil {
-			return err
-		}
+	if err := a.createLinks(); err != nil {
+		return err
 	}
 	for _, f := range a.loaderFiles {
 		if err := a.writeLoaderFile(f); err != nil && f.Required {
@@ -103,11 +107,39 @@ func (a *applier) applyFiles() error {
 		}
 	}
 	a.lap("links")
+	if a.headerCopy != nil {
+		a.extra("nvtx", a.copyHeaders())
+		a.lap("headers")
+	}
 	if a.driver != nil {
 		a.extra("proc", a.maskProc())
 	}
 	a.createCaches()
 	a.lap("caches")
+	return nil
+}
+
+func (a *applier) createLinks() error {
+	for _, file := range a.outdated {
+		// One that stays leads nowhere, and harms nothing.
+		_ = a.inFolderOf(file, (*rootfs.Dir).Remove)
+	}
+	var aliasErr error
+	for _, l := range a.Links {
+		link := func(dir *rootfs.Dir, name string) error { return dir.Link(name, l.Target) }
+		switch {
+		case a.inDriverDir(l.Path):
+			if err := a.inFolderOf(l.Path, link); err != nil {
+				return err
+			}
+		case l.Reason == aliasReason:
+			// On a full disk, one warning stands for all of them.
+			aliasErr = cmp.Or(aliasErr, a.inKeptFolderOf(l.Path, link))
+		default:
+			a.extra("link", a.linkOutside(l))
+		}
+	}
+	a.extra("link", aliasErr)
 	return nil
 }
 
@@ -158,6 +190,18 @@ func (a *applier) inFolderOf(file string, f func(dir *rootfs.Dir, name string) e
 		defer dir.Close()
 	}
 	return f(dir, path.Base(file))
+}
+
+// inKeptFolderOf is inFolderOf for a directory of the image that gets many files, and so is opened once.
+func (a *applier) inKeptFolderOf(file string, f func(dir *rootfs.Dir, name string) error) error {
+	if parent := path.Dir(file); a.dirs[parent] == nil {
+		dir, err := a.root.MkdirAll(parent)
+		if err != nil {
+			return err
+		}
+		a.dirs[parent] = dir
+	}
+	return a.inFolderOf(file, f)
 }
 
 func (a *applier) bindFile(f File) error {

@@ -23,9 +23,11 @@ func (a *applier) createCaches() {
 			c.Action, c.Source = f.private, ""
 		}
 		var err error
-		switch c.Action {
+		switch work := a.caches.work[c.Path]; c.Action {
 		case cacheCreate:
 			err = a.createCache(c.Path)
+		case cacheChown:
+			err = a.root.Chown(work.found, work.ownership)
 		case cacheTmpfs:
 			if tmpfs == nil {
 				if tmpfs, err = a.mountCacheTmpfs(); err != nil {
@@ -33,35 +35,56 @@ func (a *applier) createCaches() {
 				}
 				defer tmpfs.Close()
 			}
-			slot := strconv.Itoa(i)
-			if err = tmpfs.MkdirForUser(slot); err == nil {
-				err = a.inFolderOf(c.Path, func(dir *rootfs.Dir, name string) error { return dir.BindFrom(name, tmpfs, slot, rootfs.Everything) })
-			}
+			err = a.bindCacheTmpfs(c.Path, tmpfs, strconv.Itoa(i))
 		case "":
 			err = fmt.Errorf("%.200q can be neither shared nor private; mount a writable volume there", c.Path)
 		}
 		if err != nil {
-			a.extra("cache-unwritable", fmt.Errorf("no cache folder (%s): %w", c.Reason, err))
+			a.extra("cache-unwritable", fmt.Errorf("no cache directory (%s): %w", c.Reason, err))
 		}
 	}
 }
 
-// createCache makes a folder for the process's user. Many entry points start as
-// root and then become another user, whom a folder of root's would lock out of
-// its own home. So for root, a new folder is as open as the one above it.
 func (a *applier) createCache(dir string) error {
-	if !switchesUser(a.bundle.Config.Process) || a.ids.mapped() {
-		return a.root.MkdirForUser(dir)
-	}
-	above := a.stat(dir)
-	if above.UID != 0 && a.root.MkdirAs(dir, above.UID, above.GID) == nil {
-		return nil
-	}
-	// In a volume, the others who could then write may be other containers.
-	if above.Place == rootfs.Image && above.Mode&0o002 != 0 {
-		return a.root.MkdirForAnyone(dir)
+	switch work := a.caches.work[dir]; {
+	case work.likeParent:
+		return a.root.MkdirLikeParent(dir, a.ids.maps, switchesUser(a.bundle.Config.Process))
+	case dir == a.caches.tempDir:
+		return a.inFolderOf(dir, func(parent *rootfs.Dir, name string) error { return a.mkdirOwned(parent, name, work.ownership) })
+	case work.forRoot != "":
+		above, err := a.root.MkdirAll(work.forRoot)
+		if err != nil {
+			return err
+		}
+		above.Close()
 	}
 	return a.root.MkdirForUser(dir)
+}
+
+// mkdirOwned gives the directory to the process if a user namespace lacks the owner that was planned.
+func (a *applier) mkdirOwned(parent *rootfs.Dir, name string, o rootfs.Ownership) error {
+	if parent.Mkdir(name, o) == nil {
+		return nil
+	}
+	user := a.bundle.Config.Process.User
+	return parent.Mkdir(name, a.ids.ownership(user.UID, user.GID, o.Mode))
+}
+
+// bindCacheTmpfs makes a directory in the caches' tmpfs, and mounts it on dir.
+func (a *applier) bindCacheTmpfs(dir string, tmpfs *rootfs.Dir, slot string) error {
+	work := a.caches.work[dir]
+	if err := a.mkdirOwned(tmpfs, slot, work.ownership); err != nil {
+		return err
+	}
+	// The mount point stays in the layer, and a restart goes by its ownership.
+	if work.likeParent {
+		if err := a.createCache(dir); err != nil {
+			return err
+		}
+	}
+	return a.inFolderOf(dir, func(parent *rootfs.Dir, name string) error {
+		return parent.BindFrom(name, tmpfs, slot, rootfs.Everything)
+	})
 }
 
 // joinSharedCache reports whether there is a cache to mount from.
@@ -70,11 +93,14 @@ func (a *applier) joinSharedCache() (joined cachestore.Joined, ok bool) {
 		return joined, false
 	}
 	config := &a.bundle.Config
-	c := cachestore.Container{PID: a.pid, Label: config.Linux.MountLabel}
+	c := cachestore.Container{PID: a.pid, Label: config.Linux.MountLabel, Openings: map[string]cachestore.Opening{}}
 	c.UID, _ = a.ids.uids.outer(config.Process.User.UID)
 	c.GID, _ = a.ids.gids.outer(config.Process.User.GID)
 	for _, f := range a.shared.folders {
-		c.Tools = append(c.Tools, f.tool)
+		c.Tools = append(c.Tools, f.stored)
+		if f.opening != nil {
+			c.Openings[f.stored] = *f.opening
+		}
 	}
 	// This thread creates files as the container's root, and the store is the host's.
 	err := onOtherThread(func() (err error) {
@@ -98,11 +124,11 @@ func (a *applier) joinSharedCache() (joined cachestore.Joined, ok bool) {
 func (a *applier) bindShared(c Cache, f *sharedFolder, joined cachestore.Joined) bool {
 	var err error
 	// The folders above it, such as ~/.triton, must be the user's.
-	if f.private == cacheCreate {
-		err = a.root.MkdirForUser(c.Path)
+	if f.private == cacheCreate || a.caches.work[c.Path].likeParent {
+		err = a.createCache(c.Path)
 	}
 	if err == nil {
-		source := joined.Folders[f.tool]
+		source := joined.Folders[f.stored]
 		err = a.inFolderOf(c.Path, func(dir *rootfs.Dir, name string) error { return dir.BindFolder(name, c.Source, &source) })
 	}
 	if err != nil {

@@ -2,6 +2,8 @@ package hook
 
 import (
 	"errors"
+	"path"
+	"slices"
 	"strings"
 
 	"github.com/gpuhook/gpuhook/hook/internal/driver"
@@ -50,10 +52,19 @@ func (a *applier) createNodes() error {
 	return nil
 }
 
+// mayMaskProc reports whether we may mount under /proc. With any mount there, the
+// kernel refuses a new procfs in a nested user namespace, which sandboxes and
+// rootless engines need. Where the spec masks a path, they cannot have one anyway.
+func (p *planner) mayMaskProc() bool {
+	return p.host.Settings.Devices.MaskProc && slices.ContainsFunc(p.bundle.Config.Linux.MaskedPaths, func(file string) bool {
+		return rootfs.Within(path.Join("/", file), "/proc")
+	})
+}
+
 // maskProc hides the other GPUs under /proc/driver/nvidia.
 func (a *applier) maskProc() error {
 	// The host's folder is read only if the container has one to mask.
-	if !a.exists("/proc/driver/nvidia") {
+	if !a.mayMaskProc() || !a.exists("/proc/driver/nvidia") {
 		return nil
 	}
 	files, err := driver.ProcMask(a.nodeRequest)

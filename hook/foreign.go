@@ -60,7 +60,7 @@ func (h *Host) Serve(b *spec.Bundle, f Foreign) (*Plan, error) {
 				a.extra("node-mode", err)
 			}
 		}
-		if f.MaskParams {
+		if f.MaskParams && p.mayMaskProc() {
 			a.extra("proc", a.maskParams())
 		}
 		if f.Profile {

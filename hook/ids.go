@@ -93,6 +93,20 @@ func identityOf(pid int) (identity, error) {
 
 func (id identity) mapped() bool { return id.uids != nil }
 
+// maps reports whether the container's user namespace has a file's owner and group.
+func (id identity) maps(uid, gid uint32) bool { return id.uids.has(uid) && id.gids.has(gid) }
+
+func (m idMap) has(outer uint32) bool {
+	return m == nil || slices.ContainsFunc(m, func(r specs.LinuxIDMapping) bool { return outer >= r.HostID && outer-r.HostID < r.Size })
+}
+
+// ownership translates a user and a group of the container's.
+func (id identity) ownership(uid, gid, mode uint32) rootfs.Ownership {
+	uid, _ = id.uids.outer(uid)
+	gid, _ = id.gids.outer(gid)
+	return rootfs.Ownership{UID: uid, GID: gid, Mode: mode}
+}
+
 // credentials returns those of the container's root and of its process.
 func (id identity) credentials(process *specs.Process) (owner, user *rootfs.Credentials, err error) {
 	uid, uidMapped := id.uids.outer(process.User.UID)
@@ -120,17 +134,20 @@ func (id identity) credentials(process *specs.Process) (owner, user *rootfs.Cred
 	return owner, user, nil
 }
 
-// overridesModes reports whether file modes do not bind the process. Any user
-// but root loses its capabilities when the runtime executes its program.
+// overridesModes reports whether file modes do not bind the process. Any user but
+// root keeps only its ambient capabilities when the runtime executes its program.
 func overridesModes(process *specs.Process) bool {
+	const override = "CAP_DAC_OVERRIDE"
 	caps := process.Capabilities
-	return process.User.UID == 0 && caps != nil &&
-		slices.Contains(caps.Effective, "CAP_DAC_OVERRIDE") && slices.Contains(caps.Bounding, "CAP_DAC_OVERRIDE")
+	if caps == nil || !slices.Contains(caps.Effective, override) || !slices.Contains(caps.Bounding, override) {
+		return false
+	}
+	return process.User.UID == 0 || slices.Contains(caps.Ambient, override) && slices.Contains(caps.Inheritable, override) && slices.Contains(caps.Permitted, override)
 }
 
 // switchesUser reports whether the process is a root that can become any user.
 func switchesUser(process *specs.Process) bool {
-	return overridesModes(process) && !slices.ContainsFunc([]string{"CAP_SETUID", "CAP_SETGID"}, func(name string) bool {
+	return process.User.UID == 0 && overridesModes(process) && !slices.ContainsFunc([]string{"CAP_SETUID", "CAP_SETGID"}, func(name string) bool {
 		return !slices.Contains(process.Capabilities.Effective, name) || !slices.Contains(process.Capabilities.Bounding, name)
 	})
 }

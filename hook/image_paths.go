@@ -76,28 +76,51 @@ func (p *planner) realPath(file string) string {
 
 func (p *planner) readOnlyRoot() bool { return p.root.ReadOnly || p.bundle.Config.Root.Readonly }
 
-// writable reports whether the process will be able to create files in the
-// folder that info describes. It goes by mode bits, and knows no ACL.
+// writable reports whether the process will be able to create files in the directory that info describes.
 func (p *planner) writable(info rootfs.Info) bool {
-	process := p.bundle.Config.Process
 	if info.ReadOnly || info.Place == rootfs.Image && p.readOnlyRoot() {
 		return false
 	}
-	if info.Assumed || overridesModes(process) {
+	return info.Assumed || p.permits(info, unix.W_OK|unix.X_OK)
+}
+
+// access is a question to permits.
+type access struct {
+	dir  string
+	mode uint32
+}
+
+// permits asks the kernel whether the process may use a directory as mode says.
+// In a dry run, and before Linux 5.8, it goes by the directory's permission bits.
+func (p *planner) permits(info rootfs.Info, mode uint32) bool {
+	process := p.bundle.Config.Process
+	overrides := overridesModes(process) && p.ids.maps(info.UID, info.GID)
+	// We cannot hold a capability in another user namespace, so the kernel would answer as if the process had none.
+	if overrides && p.ids.mapped() {
 		return true
+	}
+	question := access{info.Path, mode}
+	if allowed, asked := p.permitted[question]; asked {
+		return allowed
+	}
+	allowed, known := p.root.UserAccess(info.Path, mode)
+	if known {
+		p.permitted[question] = allowed
+		return allowed
 	}
 	uid, _ := p.ids.uids.outer(process.User.UID)
 	inGroup := slices.ContainsFunc(append([]uint32{process.User.GID}, process.User.AdditionalGids...), func(group uint32) bool {
 		gid, _ := p.ids.gids.outer(group)
 		return gid == info.GID
 	})
-	const writeAndSearch = 0o3
 	switch {
+	case overrides:
+		return true
 	case uid == info.UID:
-		return info.Mode>>6&writeAndSearch == writeAndSearch
+		return info.Mode>>6&mode == mode
 	case inGroup:
-		return info.Mode>>3&writeAndSearch == writeAndSearch
+		return info.Mode>>3&mode == mode
 	default:
-		return info.Mode&writeAndSearch == writeAndSearch
+		return info.Mode&mode == mode
 	}
 }

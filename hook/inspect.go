@@ -185,6 +185,8 @@ func (e *examiner) recoverHeaders() {
 		e.Links = append(e.Links, Link{Path: headerDir, Target: target, Reason: "the image's own NVTX headers"})
 	case e.stat(inside).Place == rootfs.Volume || e.stat(inside).Place == rootfs.Scratch:
 		e.Files = append(e.Files, File{Kind: kindHeaders, Path: headerDir, Reason: "mounted from the host"})
+	default:
+		e.Files = append(e.Files, File{Kind: kindHeaders, Path: headerDir, Reason: "in the container's own files"})
 	}
 }
 

@@ -36,7 +36,8 @@ type Plan struct {
 // Node is a character device.
 type Node = driver.Node
 
-// File is a host file or folder that is bound into the container.
+// File is a host file or folder that is bound into the container. On a writable
+// root the headers are copied instead, and have no Source if they are the image's.
 type File struct {
 	// Kind is library, program, data, socket, folder or headers.
 	Kind   string
@@ -87,7 +88,7 @@ const (
 // Cache is a folder that the container's process must be able to write.
 type Cache struct {
 	Path string
-	// Action is what makes it usable: exists, create, tmpfs or shared.
+	// Action is what makes it usable: exists, create, chown, tmpfs or shared.
 	Action string
 	// Source is the host's folder, if it is shared.
 	Source string
@@ -97,6 +98,7 @@ type Cache struct {
 const (
 	cacheExists = "exists"
 	cacheCreate = "create"
+	cacheChown  = "chown"
 	cacheTmpfs  = "tmpfs"
 	cacheShared = "shared"
 )

@@ -2,6 +2,8 @@ package hook
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -11,168 +13,216 @@ import (
 	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
 )
 
-// wantedCache is a folder that tools write to.
-type wantedCache struct {
-	dir, reason string
-	// leaves are the folders in it that tools use. If the folder holds files of
-	// the image's and cannot be written, each is provided on its own.
-	leaves []string
-	// code is set if compiled code is loaded from it.
-	code bool
+// privateCaches is what the planner and the applier know of the cache
+// directories, beyond the plan's entries.
+type privateCaches struct {
+	// work has an entry for each directory that is created, handed over or mounted.
+	work map[string]cacheWork
+	// opened lists the directories that the process will be able to write only once the plan is applied.
+	opened []string
+	// warned lists the directories whose warning stands for all that lies in them.
+	warned []string
+	// tempDir is the temporary directory that the plan provides, if it does.
+	tempDir string
 }
 
-// cacheAbove describes the folder that holds the usual ones with those prefixes.
-func cacheAbove(dir, reason string, prefixes ...string) wantedCache {
-	w := wantedCache{dir: dir, reason: reason}
-	for _, prefix := range prefixes {
-		for _, t := range &cacheTools {
-			if below, ok := strings.CutPrefix(t.usual, prefix); ok {
-				leaf, _, _ := strings.Cut(below, "/")
-				w.leaves, w.code = append(w.leaves, leaf), w.code || t.code
-			}
-		}
-	}
-	return w
-}
-
-func (p *planner) wantedCaches() []wantedCache {
-	base, home := p.cacheHome(), p.image.home
-	wanted := []wantedCache{
-		cacheAbove(base, "the base of most caches", inCacheHome, inHome+".cache/"),
-		// PyTorch does not create what lies above its kernel cache.
-		{path.Join(base, "torch/kernels"), "PyTorch's kernel cache", nil, false},
-	}
-	info := p.stat(home)
-	homeless := !info.Exists && !info.Assumed || !p.writable(info)
-	for _, t := range cacheTools {
-		if below, ok := strings.CutPrefix(t.usual, inHome); ok && homeless {
-			top, _, _ := strings.Cut(below, "/")
-			wanted = append(wanted, cacheAbove(path.Join(home, top), "HOME is not writable", inHome+top+"/"))
-		}
-		switch value := p.bundle.Getenv(t.variable); {
-		case path.IsAbs(value):
-			wanted = append(wanted, wantedCache{path.Join(value, t.below), t.variable, nil, t.code})
-		case value != "":
-			p.skip("cache", "%s=%.100q is not an absolute path", t.variable, value)
-		}
-	}
-	return wanted
-}
-
-// sortedCaches puts a folder before those in it.
-func sortedCaches(wanted []wantedCache) []wantedCache {
-	slices.SortStableFunc(wanted, func(a, b wantedCache) int { return cmp.Compare(a.dir, b.dir) })
-	return wanted
+// cacheWork says whose a cache directory will be.
+type cacheWork struct {
+	// likeParent is set for root. Many entry points start as root and go on as
+	// another user, whom a directory of root's would lock out of its own home.
+	likeParent bool
+	// forRoot, if set, is a directory above it that must not be the user's.
+	forRoot string
+	// ownership is for a tmpfs, a directory that is handed over, and a temporary directory.
+	ownership rootfs.Ownership
+	// found is the directory that is handed over, as the planner saw it.
+	found rootfs.Info
 }
 
 func (p *planner) planCaches() {
+	p.caches = privateCaches{work: map[string]cacheWork{}}
 	if p.Request.SharedCache != "" {
 		var err error
 		if p.shared, err = p.chooseSharedCache(); err != nil {
 			p.warnPrivate(err)
 		}
 	}
+	p.planTempDir()
 	if p.shared != nil {
 		p.planSharedCaches(p.wantedCaches())
 	} else {
-		for _, w := range sortedCaches(p.wantedCaches()) {
+		for _, w := range p.mergedCaches(p.wantedCaches()) {
 			p.planCache(w)
 		}
 	}
-	p.checkInductorCache()
+	// A directory is made before those in it.
+	slices.SortStableFunc(p.Caches, func(a, b Cache) int { return cmp.Compare(a.Path, b.Path) })
 }
 
 func (p *planner) plansCache(dir string) bool {
 	return slices.ContainsFunc(p.Caches, func(c Cache) bool { return c.Path == dir })
 }
 
+func (p *planner) addCache(w wantedCache, action string, work cacheWork) {
+	p.Caches = append(p.Caches, Cache{Path: w.dir, Action: action, Reason: w.reason})
+	p.caches.work[w.dir] = work
+}
+
+// planCache sees to it that the process can use a directory, whose links are
+// resolved. Whatever exists before the process starts can change what a script
+// does, so one that the process could make itself is left to it.
 func (p *planner) planCache(w wantedCache) {
-	plan := func(action string) {
-		p.Caches = append(p.Caches, Cache{Path: w.dir, Action: action, Reason: w.reason})
-	}
-	if p.plansCache(w.dir) {
+	warned := slices.ContainsFunc(p.caches.warned, func(dir string) bool { return rootfs.Within(w.dir, dir) })
+	if p.plansCache(w.dir) || warned && !w.always {
 		return
 	}
-	for _, c := range p.Caches {
-		if c.Action == cacheTmpfs && rootfs.Within(w.dir, c.Path) {
-			plan(cacheCreate)
-			return
+	warn := func(code, format string, args ...any) {
+		if !warned {
+			p.warn(code, format, args...)
+			p.caches.warned = append(p.caches.warned, w.dir)
 		}
 	}
+	forRoot := p.bundle.Config.Process.User.UID == 0
 	info, err := p.root.Stat(w.dir)
 	switch {
 	case err != nil:
-		p.warn("cache-unwritable", "no cache folder (%s): %.300s", w.reason, err.Error())
+		warn("cache-unwritable", "no cache directory (%s): %.300s", w.reason, err.Error())
 	case info.Place == rootfs.Kernel || p.inOurFolders(w.dir):
-		p.warn("cache-unwritable", "no cache folder at %.200q (%s): that is no place for one", w.dir, w.reason)
+		warn("cache-unwritable", "no cache directory at %.200q (%s): that is no place for one", w.dir, w.reason)
 	case !info.Assumed && info.Mode&unix.S_IFMT != unix.S_IFDIR:
-		p.warn("cache-unwritable", "no cache folder at %.200q (%s): %.200q is not a folder", w.dir, w.reason, info.Path)
-	case info.Place != rootfs.Image:
-		p.planVolumeCache(w, info, plan)
-	case info.Exists && p.writable(info):
-		plan(cacheExists)
-	case !info.Exists && !p.readOnlyRoot() && !p.root.MountsBelow(w.dir):
-		plan(cacheCreate)
-	case p.host.Settings.Cache.TmpfsSize.Bytes > 0 && p.reportDir != "" && p.makeMountPoint(w.dir):
-		plan(cacheTmpfs)
-	case len(w.leaves) > 0 && (p.root.MountsBelow(w.dir) || info.Exists && !p.root.Empty(w.dir)):
-		for _, leaf := range w.leaves {
-			p.planCache(wantedCache{path.Join(w.dir, leaf), w.reason, nil, w.code})
+		warn("cache-unwritable", "no cache directory at %.200q (%s): %.200q is not a directory", w.dir, w.reason, info.Path)
+	case p.canMake(w.dir, info):
+		if info.NoExec && w.code {
+			warn("cache-noexec", "%.200q (%s) is on a noexec mount, so compiled kernels cannot be loaded from it; mount it with exec", w.dir, w.reason)
+		}
+		switch {
+		case info.Exists:
+			p.addCache(w, cacheExists, cacheWork{})
+		case w.always:
+			p.addCache(w, cacheCreate, cacheWork{likeParent: forRoot})
 		}
 	default:
-		p.warnUnwritable(w, "mount a writable volume there")
+		if err := p.provideCache(w, info); err != nil && !(w.parent && errors.Is(err, errOnlyInside)) {
+			warn("cache-unwritable", "user %d cannot write the cache directory %.200q (%s); %v", p.bundle.Config.Process.User.UID, w.dir, w.reason, err)
+		}
 	}
 }
 
-// planVolumeCache leaves it to the kernel, and the process's own rights,
-// whether a folder can be made in a volume.
-func (p *planner) planVolumeCache(w wantedCache, info rootfs.Info, plan func(string)) {
-	if info.NoExec && w.code {
-		p.warn("cache-noexec", "%.200q (%s) is on a noexec mount, so compiled kernels cannot be loaded from it; mount it with exec", w.dir, w.reason)
+// canMake reports whether the process will be able to write a directory, or to
+// make it if it is missing, with no help but what the plan has so far.
+func (p *planner) canMake(dir string, info rootfs.Info) bool {
+	if !info.Exists && slices.ContainsFunc(p.caches.opened, func(opened string) bool {
+		return rootfs.Within(dir, opened) && len(info.Path) <= len(opened)
+	}) {
+		return true
 	}
+	// Before the runtime has run: it makes the directories above a mount point for root.
+	if !info.Exists && !info.Assumed && p.root.MountsBelow(dir) && p.bundle.Config.Process.User.UID != 0 {
+		return false
+	}
+	return p.writable(info)
+}
+
+// errOnlyInside is why a directory is not provided although those in it can be.
+var errOnlyInside = errors.New("mount a writable volume there, or change its owner in the image")
+
+// provideCache plans to give the process a directory that it could not make or
+// write itself. Its error says what to do instead.
+func (p *planner) provideCache(w wantedCache, info rootfs.Info) error {
+	if info.Place != rootfs.Image {
+		return errors.New("change that volume's owner, mode or options")
+	}
+	if why := p.protected(w.dir); why != "" && w.parent && p.protected(w.dir+"/cache") == "" {
+		return errOnlyInside
+	} else if why != "" {
+		return fmt.Errorf("gpuhook does not open it, as it %s; choose another directory", why)
+	}
+	above := info
+	if info.Exists {
+		above = p.stat(path.Dir(w.dir))
+	}
+	if !p.permits(above, unix.X_OK) {
+		return errors.New("it lies in a directory that is closed to that user")
+	}
+
+	work, opened := cacheWork{ownership: p.cacheOwnership(w, info)}, w.dir
+	action := cacheTmpfs
 	switch {
-	case !p.writable(info):
-		p.warnUnwritable(w, "change that volume's owner, mode or options")
+	case p.root.MountsBelow(w.dir), info.Exists && !p.holdsNoFiles(w.dir):
+		return errOnlyInside
+	case p.readOnlyRoot():
+		if info.Exists && !p.root.Empty(w.dir) {
+			return errOnlyInside
+		}
+		if p.host.Settings.Cache.TmpfsSize.Bytes == 0 || p.reportDir == "" || !p.makeMountPoint(w.dir) {
+			return errors.New("mount a writable volume there")
+		}
+		work.likeParent = overridesModes(p.bundle.Config.Process)
+	// A writable root never gets a tmpfs, since what is written there belongs in the layer.
 	case info.Exists:
-		plan(cacheExists)
+		action, work.found = cacheChown, info
+	case p.dangles(w.dir, info):
+		return errors.New("a link on the way leads nowhere")
 	default:
-		plan(cacheCreate)
+		action = cacheCreate
+		for !w.temporary && path.Dir(opened) != info.Path && p.protected(path.Dir(opened)) == "" {
+			opened = path.Dir(opened)
+		}
+		work.forRoot = path.Dir(opened)
 	}
+	p.addCache(w, action, work)
+	p.caches.opened = append(p.caches.opened, opened)
+	return nil
 }
 
-func (p *planner) warnUnwritable(w wantedCache, fix string) {
-	p.warn("cache-unwritable", "user %d cannot write the cache folder %.200q (%s); %s", p.bundle.Config.Process.User.UID, w.dir, w.reason, fix)
+// cacheOwnership says whose a directory becomes that the process could not write.
+func (p *planner) cacheOwnership(w wantedCache, info rootfs.Info) rootfs.Ownership {
+	process := p.bundle.Config.Process
+	o := p.ids.ownership(process.User.UID, process.User.GID, 0o755)
+	switch {
+	case w.temporary:
+		o = p.ids.ownership(0, 0, unix.S_ISVTX|0o777)
+	case overridesModes(process) && p.ids.maps(info.UID, info.GID):
+		o = info.Inherited()
+	case info.Exists:
+		// A group that could write the directory still can.
+		if o.Mode = info.Mode&0o7777 | 0o700; info.Mode&0o020 != 0 && p.ids.maps(info.UID, info.GID) {
+			o.GID = info.GID
+		}
+	}
+	return o
 }
 
-// tempDirProblem says why TorchInductor cannot use its default folder, which
-// is in the temporary one, or returns "".
-func (p *planner) tempDirProblem() (dir, problem string) {
-	dir = p.absolute(cmp.Or(p.bundle.Getenv("TMPDIR"), "/tmp"))
-	switch info := p.stat(dir); {
-	case p.bundle.Getenv("TORCHINDUCTOR_CACHE_DIR") != "":
-	case info.NoExec:
-		problem = "on a noexec mount"
-	case info.ReadOnly || info.Place == rootfs.Image && p.readOnlyRoot():
-		problem = "read-only"
+// holdsNoFiles reports whether a directory is empty, or has only a few empty
+// directories below it, such as the torch/kernels of an earlier start as root.
+func (p *planner) holdsNoFiles(dir string) bool {
+	const most = 16
+	queue := []string{dir}
+	for i := 0; i < len(queue); i++ {
+		if info := p.stat(queue[i]); info.Place != rootfs.Image || info.Real != queue[i] {
+			return false
+		}
+		names, err := p.root.List(queue[i], most)
+		if err != nil || len(queue)+len(names) > most {
+			return false
+		}
+		for _, name := range names {
+			queue = append(queue, path.Join(queue[i], name))
+		}
 	}
-	return dir, problem
+	return true
 }
 
-func (p *planner) checkInductorCache() {
-	dir, problem := p.tempDirProblem()
-	if problem == "" {
-		return
+// resolved returns a path without its links, also those that lead to nothing,
+// so that no link gets a directory past the checks on its name.
+func (p *planner) resolved(file string) string {
+	info := p.stat(file)
+	if info.Real != "" && !info.Exists && p.dangles(file, info) {
+		file = p.realPath(file)
+		info = p.stat(file)
 	}
-	if p.editsSpec {
-		p.planCache(wantedCache{p.inductorCache(), "TORCHINDUCTOR_CACHE_DIR", nil, true})
-		return
+	if info.Real == "" {
+		return file
 	}
-	code := "cache-unwritable"
-	if strings.Contains(problem, "noexec") {
-		code = "cache-noexec"
-	}
-	p.warn(code, "torch.compile keeps its code in %.200q, which is %s; set TORCHINDUCTOR_CACHE_DIR=%.200s, as the shim would",
-		dir, problem, p.inductorCache())
+	return path.Join(info.Real, strings.TrimPrefix(file, info.Path))
 }
-
-func (p *planner) inductorCache() string { return p.cacheHome() + "/torchinductor" }

@@ -48,6 +48,7 @@ func (p *planner) placeDriver() error {
 			p.placeData(f)
 		}
 	}
+	p.planAliases()
 	return p.planLoader(libraries)
 }
 
@@ -110,7 +111,7 @@ func (p *planner) placeProgram(f driver.File) {
 		p.offerOrSkip(f.Path, file, f.Reason)
 	}
 	dirs := p.searchPath("PATH")
-	onPath := slices.Contains(dirs, path.Dir(file))
+	onPath := slices.Contains(dirs, path.Dir(file)) || p.aliasDir != "" && slices.Contains(dirs, p.aliasDir+"/bin")
 	// Scripts spell out /usr/bin/nvidia-smi, so that folder is tried first.
 	if len(dirs) == 0 || slices.Contains(dirs, "/usr/bin") {
 		dirs = slices.Insert(dirs, 0, "/usr/bin")
@@ -120,7 +121,8 @@ func (p *planner) placeProgram(f driver.File) {
 		if link == f.Path {
 			return
 		}
-		if !rootfs.Within(dir, p.DriverDir) && p.stat(dir).IsDir() && p.offerLink(link, file, "puts "+f.Name+" on the PATH") == nil {
+		ours := rootfs.Within(dir, p.DriverDir) || p.aliasDir != "" && rootfs.Within(dir, p.aliasDir)
+		if !ours && p.stat(dir).IsDir() && p.offerLink(link, file, "puts "+f.Name+" on the PATH") == nil {
 			return
 		}
 	}
@@ -136,12 +138,16 @@ func (p *planner) placeData(f driver.File) {
 		p.addFile(f, f.Path)
 		return
 	}
-	ours := p.DriverDir + "/files"
+	ours := p.DriverDir + dataDir
 	p.addFile(f, ours+f.Path)
-	// Linking above a folder named after the driver's version keeps that name out of the image.
+	// A directory named after the driver's version is linked whole. Packages install other files beside it.
 	if above, _, versioned := strings.Cut(f.Path, "/"+p.driver.Version+"/"); versioned && p.driver.Version != "" {
-		planned := slices.ContainsFunc(p.Links, func(l Link) bool { return l.Path == above })
-		if planned || p.offerLink(above, ours+above, f.Reason) == nil {
+		dir := above + "/" + p.driver.Version
+		if slices.ContainsFunc(p.Links, func(l Link) bool { return l.Path == dir }) {
+			return
+		}
+		if p.offerLink(dir, ours+dir, f.Reason) == nil {
+			p.dropOldDrivers(above)
 			return
 		}
 	}

@@ -22,8 +22,8 @@ func (p *planner) planEnv() {
 		if !named && !p.image.known && !p.stat("/etc/passwd").Assumed {
 			offer("USER", strconv.FormatUint(uint64(p.bundle.Config.Process.User.UID), 10))
 		}
-		if _, problem := p.tempDirProblem(); problem != "" {
-			offer("TORCHINDUCTOR_CACHE_DIR", p.inductorCache())
+		if p.inductorMustMove() {
+			offer(inductorVariable, p.inductorCache())
 		}
 	}
 	if p.driver == nil {
@@ -40,7 +40,7 @@ func (p *planner) planEnv() {
 
 // planEnvWithoutImage is the part of planEnv that the spec alone decides.
 func (p *planner) planEnvWithoutImage() {
-	const key = "TORCHINDUCTOR_CACHE_DIR"
+	const key = inductorVariable
 	if _, set := p.bundle.LookupEnv(key); set || !p.Request.Cache {
 		return
 	}

@@ -11,43 +11,48 @@ import (
 	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
 )
 
-// The folders that a tmpfs of ours can be at.
+// The directories that are ours in a container.
 const (
-	// usualDir is on the PATH and LD_LIBRARY_PATH of CUDA images.
-	usualDir = "/usr/local/nvidia"
-	spareDir = "/usr/local/gpuhook"
+	// rootDir holds the driver's read-only mounts. Scripts change the owner or
+	// mode of whole trees such as /usr/local, so it is in none of them. Nor is it
+	// in /dev, which a sandbox inside the container replaces.
+	rootDir = "/.gpuhook"
 	// devDir needs no write to the root.
 	devDir = "/dev/gpuhook"
+	// usualDir is on the PATH and LD_LIBRARY_PATH of CUDA images. It gets links
+	// to the driver, or if the container has files of its own there, spareDir does.
+	usualDir = "/usr/local/nvidia"
+	spareDir = "/usr/local/gpuhook"
 )
 
-// ourFolders is in the order in which reportDir is chosen.
-var ourFolders = [...]string{devDir, spareDir, usualDir}
+// ourFolders lists where a running container can have a tmpfs of ours. One that
+// was started by an earlier release has it under /usr/local.
+var ourFolders = [...]string{devDir, rootDir, spareDir, usualDir}
 
 // inOurFolders recognises the links and loader cache entries of an earlier
-// start. Those of other tools that use usualDir count only while we hide them.
+// start. Other tools use usualDir too, so that counts only while a mount of ours hides it.
 func (p *planner) inOurFolders(file string) bool {
-	return rootfs.Within(file, spareDir) || rootfs.Within(file, devDir) || p.DriverDir == usualDir && rootfs.Within(file, usualDir)
+	return rootfs.Within(file, rootDir) || rootfs.Within(file, devDir) || rootfs.Within(file, spareDir) ||
+		p.DriverDir == usualDir && rootfs.Within(file, usualDir)
 }
 
 func (p *planner) chooseFolders() {
-	if p.stat("/dev").Place == rootfs.Dev && !p.exists(devDir) && !p.root.MountsBelow(devDir) {
+	free := func(dir string) bool { return p.vacant(dir) && (!p.root.ReadOnly || p.exists(dir)) }
+	switch {
+	case p.stat("/dev").Place == rootfs.Dev && !p.exists(devDir) && !p.root.MountsBelow(devDir):
 		p.reportDir = devDir
-	} else if !p.root.ReadOnly && p.vacant(spareDir) {
+	case free(rootDir):
+		p.reportDir = rootDir
+	case free(spareDir):
 		p.reportDir = spareDir
 	}
 	if p.driver == nil {
 		return
 	}
-	p.DriverDir = p.reportDir
-	for _, dir := range []string{usualDir, spareDir} {
-		if !p.root.ReadOnly && p.vacant(dir) {
-			p.DriverDir = dir
-			break
-		}
+	if p.DriverDir = p.reportDir; free(rootDir) {
+		p.DriverDir = rootDir
 	}
-	if p.reportDir == "" {
-		p.reportDir = p.DriverDir
-	}
+	p.chooseAliasDir()
 }
 
 // vacant reports whether a mount on a folder of the image would hide nothing.

@@ -27,10 +27,14 @@ func (p *planner) planHeaders() {
 
 	// The image's own copy matches its CUDA libraries, so it beats the host's.
 	if dir := p.firstWithHeader(p.cudaIncludes()); dir != "" {
+		const reason = "the image's own NVTX headers"
+		if p.planHeaderCopy(headerSource{dir: dir + "/nvtx3", inImage: true}, reason) {
+			return
+		}
 		if p.vacant(headerDir) && p.exists(headerDir) {
 			// An earlier start's mount point cannot be replaced by a link.
 			p.linkHeadersOneByOne(dir + "/nvtx3")
-		} else if err := p.offerLink(headerDir, dir+"/nvtx3", "the image's own NVTX headers"); err != nil {
+		} else if err := p.offerLink(headerDir, dir+"/nvtx3", reason); err != nil {
 			p.warn("nvtx", "no NVTX headers on the compiler's path: %v; compile with -I%s", err, dir)
 		}
 		return
@@ -40,11 +44,33 @@ func (p *planner) planHeaders() {
 	switch {
 	case err != nil:
 		p.warn("nvtx", "no NVTX headers: %v", err)
+	case p.planHeaderCopy(headerSource{dir: source}, reason):
 	case !p.makeMountPoint(headerDir):
 		p.warn("nvtx", "no NVTX headers: %s holds other files, or is in a volume or on a read-only mount", headerDir)
 	default:
 		p.Files = append(p.Files, File{Kind: kindHeaders, Path: headerDir, Source: source, Reason: reason})
 	}
+}
+
+// headerSource is an nvtx3 directory of the host's or the image's.
+type headerSource struct {
+	dir     string
+	inImage bool
+}
+
+// planHeaderCopy plans to copy the headers if the root is writable. A script may
+// then change their owner or write its own over them, and a mount or a link would
+// make that fail, or send the write somewhere else than the layer.
+func (p *planner) planHeaderCopy(source headerSource, reason string) bool {
+	if p.readOnlyRoot() || !p.makeRoom(headerDir) {
+		return false
+	}
+	file := File{Kind: kindHeaders, Path: headerDir, Reason: reason}
+	if !source.inImage {
+		file.Source = source.dir
+	}
+	p.Files, p.headerCopy = append(p.Files, file), &source
+	return true
 }
 
 // cudaIncludes returns where the image's CUDA toolkit may have its headers.

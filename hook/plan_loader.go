@@ -48,13 +48,18 @@ func (p *planner) planLoader(libraries []library) error {
 	linked := p.linkSystemFolders(libraries, unlisted != nil)
 	if unlisted != nil {
 		via = viaSystem
-		if !linked && !p.image.musl && !slices.Contains(p.libraryPath(), dirs[0]) {
+		if !linked && !p.image.musl && !slices.ContainsFunc(p.libraryPath(), p.holdsLibraries) {
 			return fmt.Errorf("the loader cannot be told of the driver: %w; add %s to LD_LIBRARY_PATH", unlisted, dirs[0])
 		}
 		p.warn("loader-cache", "%v; `ldconfig -p` will not list the driver, which is in %s", unlisted, dirs[0])
 	}
 	p.predictPicks(libraries, via)
 	return nil
+}
+
+// holdsLibraries reports whether all of the driver's 64-bit libraries will be in a directory.
+func (p *planner) holdsLibraries(dir string) bool {
+	return dir == p.libraryDir(false) || p.aliasDir != "" && dir == p.aliasDir+"/lib64"
 }
 
 // planLoaderFile plans to write a file, unless an earlier start left the same.
@@ -115,7 +120,11 @@ func (p *planner) planLoaderCache(libraries []library) error {
 	}
 	// Our folders' names are shorter than 32 bytes, and Go converts that many
 	// without allocating. An image can have thousands of entries.
-	return p.planMerge(old, bind, entries, func(file []byte) bool { return p.inOurFolders(string(file[:min(len(file), 32)])) })
+	return p.planMerge(old, bind, entries, func(file []byte) bool {
+		start := string(file[:min(len(file), 32)])
+		// Our links in usualDir lead nowhere yet, unlike the container's own files there.
+		return p.inOurFolders(start) || rootfs.Within(start, usualDir) && p.aliasDir == usualDir && !p.exists(string(file))
+	})
 }
 
 // planMerge plans to write the cache that readLoaderFile returned with entries

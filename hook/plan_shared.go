@@ -25,7 +25,10 @@ type sharedCache struct {
 // sharedFolder is one tool's part of a shared cache.
 type sharedFolder struct {
 	wantedCache
-	tool string
+	// stored is its name in the store, which starts with tool.
+	tool, stored string
+	// opening is set if users other than the process's must be able to write it.
+	opening *cachestore.Opening
 	// private is what to do if it cannot be mounted, or "" if nothing helps.
 	private string
 }
@@ -127,24 +130,27 @@ func (p *planner) cacheArch() string {
 func (p *planner) planSharedCaches(wanted []wantedCache) {
 	s := p.shared
 	p.chooseSharedFolders()
-	for i := range wanted {
-		wanted[i].dir = p.realPath(wanted[i].dir)
-	}
 	for _, f := range s.folders {
 		wanted = append(wanted, f.wantedCache)
 	}
-	for _, w := range sortedCaches(wanted) {
-		warned := len(p.Warnings)
-		if p.planCache(w); s.covers(w.dir) {
-			p.Warnings = p.Warnings[:warned]
-		}
-	}
-	// Whatever is in a shared folder is made there, as in a volume. Nothing is
-	// mounted there, since other containers can change it.
+	wanted = p.mergedCaches(wanted)
 	for _, w := range wanted {
-		if s.covers(w.dir) && !p.plansCache(w.dir) {
-			p.Caches = append(p.Caches, Cache{Path: w.dir, Reason: w.reason})
+		if s.folderAt(w.dir) != nil || !s.covers(w.dir) {
+			warned := len(p.Warnings)
+			if p.planCache(w); s.covers(w.dir) {
+				p.Warnings = p.Warnings[:warned]
+			}
 		}
+		if !s.covers(w.dir) || !w.always || p.plansCache(w.dir) {
+			continue
+		}
+		// Whatever is in a shared folder is made there, as in a volume. Nothing is
+		// mounted there, since other containers can change it.
+		action := cacheCreate
+		if s.folderAt(w.dir) != nil {
+			action = ""
+		}
+		p.addCache(w, action, cacheWork{likeParent: p.bundle.Config.Process.User.UID == 0})
 	}
 	for i := range p.Caches {
 		c := &p.Caches[i]
@@ -152,12 +158,32 @@ func (p *planner) planSharedCaches(wanted []wantedCache) {
 			if f.private = c.Action; f.private == "" {
 				p.makeMountPoint(c.Path)
 			}
-			c.Action, c.Source, c.Reason = cacheShared, s.store.ToolPath(s.key, f.tool), f.reason
-		} else if s.covers(c.Path) {
-			c.Action = cacheCreate
+			c.Action, c.Source, c.Reason = cacheShared, s.store.ToolPath(s.key, f.stored), f.reason
 		}
 	}
-	slices.SortStableFunc(p.Caches, func(a, b Cache) int { return cmp.Compare(a.Path, b.Path) })
+}
+
+// openToOthers lets whoever could have made a tool's directory write the shared
+// one, if the process is a root that may go on as another user. A home's owner gets
+// a directory of its own in the store, since it could not add to what root has written.
+func (p *planner) openToOthers(f *sharedFolder) {
+	info := p.stat(f.dir)
+	like := info.Inherited()
+	if dir := p.caches.tempDir; dir != "" && rootfs.Within(f.dir, dir) {
+		like = p.caches.work[dir].ownership
+	}
+	// Another user has another name, and so another directory.
+	namedAfterRoot := f.tool == inductor && p.getenv(inductorVariable) == "" && p.userFromEnv() == ""
+	if !switchesUser(p.bundle.Config.Process) || !p.ids.maps(like.UID, like.GID) || namedAfterRoot {
+		return
+	}
+	f.opening = &cachestore.Opening{UID: like.UID, GID: like.GID}
+	if like.Mode&0o022 != 0 {
+		f.opening.Mode = like.Mode
+	}
+	if like.UID != p.ids.ownership(0, 0, 0).UID {
+		f.stored = fmt.Sprintf("%s@%d", f.tool, like.UID)
+	}
 }
 
 func (p *planner) chooseSharedFolders() {
@@ -172,7 +198,8 @@ func (p *planner) chooseSharedFolders() {
 		if err != nil {
 			p.warn("cache-not-shared", "the %s cache is not shared: %v", t.shared, err)
 		} else if dir != "" {
-			folders = append(folders, sharedFolder{wantedCache: wantedCache{p.realPath(dir), "the shared " + t.shared + " cache", nil, t.code}, tool: t.shared})
+			w := wantedCache{dir: p.resolved(p.realPath(dir)), reason: "the shared " + t.shared + " cache", code: t.code, always: true}
+			folders = append(folders, sharedFolder{wantedCache: w, tool: t.shared, stored: t.shared})
 		}
 	}
 	// A folder in another, or equal to it, is shared as a part of that one.
@@ -186,6 +213,7 @@ func (p *planner) chooseSharedFolders() {
 			p.warn("cache-not-shared", "the %s cache is not shared: %.200q %s", f.tool, f.dir, why)
 			continue
 		}
+		p.openToOthers(&f)
 		p.shared.folders = append(p.shared.folders, f)
 	}
 }
@@ -203,6 +231,8 @@ func (p *planner) whyNotShared(dir string, private []wantedCache) string {
 		return "is no place for a cache"
 	case info.Place != rootfs.Image || p.root.MountsBelow(dir):
 		return "is in a mount of the user's, or holds one"
+	case p.protected(dir) != "":
+		return p.protected(dir)
 	case !p.vacant(dir):
 		return "would hide files of the container's"
 	case !p.makeMountPoint(dir):

@@ -33,30 +33,22 @@ func (p *planner) toolDir(t cacheTool) (string, error) {
 	return p.toolDefault(t), nil
 }
 
-// tempDirs lists the folders that Python's tempfile tries, in its order.
-func (p *planner) tempDirs() (dirs []string) {
-	for _, key := range []string{"TMPDIR", "TEMP", "TMP"} {
-		if dir := p.getenv(key); dir != "" {
-			dirs = append(dirs, p.absolute(dir))
-		}
-	}
-	return append(dirs, "/tmp", "/var/tmp", "/usr/tmp", p.absolute("."))
+// userFromEnv returns the user's name as Python's getpass takes it from the environment, or "".
+func (p *planner) userFromEnv() string {
+	return cmp.Or(p.getenv("LOGNAME"), p.getenv("USER"), p.getenv("LNAME"), p.getenv("USERNAME"))
 }
 
 // inductorDefault names the user as Python's getpass does, and failing that, as PyTorch does.
 func (p *planner) inductorDefault() (string, error) {
-	name := cmp.Or(p.getenv("LOGNAME"), p.getenv("USER"), p.getenv("LNAME"), p.getenv("USERNAME"), p.image.name,
-		fmt.Sprint("uid_", p.bundle.Config.Process.User.UID))
+	name := cmp.Or(p.userFromEnv(), p.image.name, fmt.Sprint("uid_", p.bundle.Config.Process.User.UID))
 	name = strings.Map(func(c rune) rune {
 		if strings.ContainsRune(`\/:*?"<>|`, c) {
 			return '_'
 		}
 		return c
 	}, name)
-	for _, dir := range p.tempDirs() {
-		if info := p.stat(dir); (info.IsDir() || info.Assumed) && p.writable(info) {
-			return path.Join(dir, "torchinductor_"+name), nil
-		}
+	if dir := cmp.Or(p.caches.tempDir, p.ownTempDir()); dir != "" {
+		return path.Join(dir, "torchinductor_"+name), nil
 	}
 	return "", errors.New("no temporary folder is writable; set TORCHINDUCTOR_CACHE_DIR")
 }

@@ -40,11 +40,21 @@ type planner struct {
 	// reportDir is the tmpfs that holds the report and marks the container as
 	// prepared. It may be DriverDir.
 	reportDir string
+	// aliasDir, if set, gets a link to each of the driver's files.
+	aliasDir string
+	// outdated lists links of an earlier start that are removed.
+	outdated []string
+	// headerCopy is set if the NVTX headers are copied, and not mounted or linked.
+	headerCopy *headerSource
 	// covered lists empty folders of a read-only root that get a tmpfs, so that
 	// something can be put in them.
 	covered []string
 	// loaderFiles are those that are rewritten.
 	loaderFiles []loaderFile
+	caches      privateCaches
+	// permitted holds the kernel's answers to permits, and protectedDirs what protected has found.
+	permitted     map[access]bool
+	protectedDirs []protectedDir
 	// shared is nil if the container's caches are private.
 	shared *sharedCache
 
@@ -52,7 +62,7 @@ type planner struct {
 }
 
 func (h *Host) newPlanner(b *spec.Bundle) *planner {
-	return &planner{Plan: &Plan{}, host: h, bundle: b, lapped: time.Now()}
+	return &planner{Plan: &Plan{}, host: h, bundle: b, permitted: map[access]bool{}, lapped: time.Now()}
 }
 
 func (h *Host) newDryRun(b *spec.Bundle, shim bool) *planner {
@@ -98,7 +108,7 @@ func (p *planner) planProcess() error {
 	}
 	p.chooseFolders()
 	if p.driver != nil && p.DriverDir == "" {
-		return refuse("image", errors.New("no place for the driver: the root is read-only or /usr/local is a volume, and the spec has no tmpfs at /dev; add one"))
+		return refuse("image", errors.New("no place for the driver: the root is read-only, and the spec has no tmpfs at /dev; add one"))
 	}
 	p.planEnv()
 	p.checkShm()
@@ -110,6 +120,10 @@ func (p *planner) planProcess() error {
 func (p *planner) planContainer() error {
 	if err := p.planProcess(); err != nil {
 		return err
+	}
+	// Programs that know only this path for the report, where /dev is a volume, still find it.
+	if p.reportDir == rootDir && !p.root.ReadOnly {
+		_ = p.offerLink(spareDir+"/"+reportName, rootDir+"/"+reportName, "the report")
 	}
 	if p.driver != nil {
 		if err := p.placeDriver(); err != nil {

@@ -24,7 +24,8 @@ const (
 	inHome      = "~/"
 	inCacheHome = "$XDG_CACHE_HOME/"
 	// inductor's usual folder depends on the image: see inductorDefault.
-	inductor = "inductor"
+	inductor     = "inductor"
+	torchKernels = "torch-kernels"
 )
 
 // The names in the first column are part of the store's layout.
@@ -33,11 +34,11 @@ var cacheTools = [...]cacheTool{
 	{"cupy", "CUPY_CACHE_DIR", "", inHome + ".cupy/kernel_cache", false},
 	{"flashinfer", "FLASHINFER_WORKSPACE_BASE", ".cache/flashinfer", inHome + ".cache/flashinfer", true},
 	{"flashinfer-cubins", "FLASHINFER_CUBIN_DIR", "", "", false},
-	{inductor, "TORCHINDUCTOR_CACHE_DIR", "", "", true},
+	{inductor, inductorVariable, "", "", true},
 	{"jax", "JAX_COMPILATION_CACHE_DIR", "", "", false},
 	{"numba", "NUMBA_CACHE_DIR", "", inCacheHome + "numba", false},
 	{cachestore.TorchExtensions, "TORCH_EXTENSIONS_DIR", "", inCacheHome + "torch_extensions", true},
-	{"torch-kernels", "PYTORCH_KERNEL_CACHE_PATH", "", inCacheHome + "torch/kernels", false},
+	{torchKernels, "PYTORCH_KERNEL_CACHE_PATH", "", inCacheHome + "torch/kernels", false},
 	{"triton", "TRITON_CACHE_DIR", "", "", true},
 	{"triton", "TRITON_HOME", ".triton/cache", inHome + ".triton/cache", true},
 	{"vllm", "VLLM_CACHE_ROOT", "", inCacheHome + "vllm", true},

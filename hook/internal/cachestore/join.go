@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,6 +21,17 @@ type Container struct {
 	// Label is its SELinux mount label, if any.
 	Label string
 	Tools []string
+	// Openings has an entry for each of Tools that users other than UID must be able to write.
+	Openings map[string]Opening
+}
+
+// Opening says who else writes a tool's directory: a root process may go on as
+// another user. The ids are as the caller numbers them.
+type Opening struct {
+	// UID gets the directory if it is new. GID is its group if Mode lets the group write.
+	UID, GID uint32
+	// Mode has the permission bits that the directory must have, beside its own.
+	Mode uint32
 }
 
 // Joined is a cache that will not be removed while the container runs.
@@ -82,7 +93,11 @@ func (o opened) join(k Key, c Container) (j Joined, err error) {
 			return j, err
 		}
 	}
-	j.clearBuildLocks(tools, k, busy)
+	extensions := TorchExtensions
+	if i := slices.IndexFunc(c.Tools, func(tool string) bool { return strings.HasPrefix(tool, TorchExtensions) }); i >= 0 {
+		extensions = c.Tools[i]
+	}
+	j.clearBuildLocks(tools, extensions, k, busy)
 	users, err := ensureDir(cache, usersDir)
 	if err != nil {
 		return j, err
@@ -108,6 +123,10 @@ func touch(dir *os.File, name string) error {
 // ensureTool leaves a folder that exists as containers have made it. A new one
 // gets its name last, so that a killed start leaves none with the wrong owner.
 func ensureTool(tools *os.File, name string, c Container) (st unix.Stat_t, err error) {
+	opening, opened := c.Openings[name]
+	if opened {
+		c.UID, c.GID = opening.UID, opening.GID
+	}
 	dir, err := findDir(tools, name)
 	if errors.Is(err, fs.ErrNotExist) {
 		const temporary = ".new"
@@ -127,48 +146,11 @@ func ensureTool(tools *os.File, name string, c Container) (st unix.Stat_t, err e
 	if err == nil {
 		err = unix.Fstat(fd(dir), &st)
 	}
-	return st, err
-}
-
-// TorchExtensions is the one tool whose lock is a file's existence, so that a
-// killed build makes every later one wait. The kernel drops the others' locks.
-const TorchExtensions = "torch-extensions"
-
-const (
-	buildLock = "lock"
-	// maxBuilds bounds the names that a start looks at, whatever the cache holds.
-	maxBuilds = 4096
-)
-
-// clearBuildLocks looks only where PyTorch builds: in NAME, or pyVERSION/NAME.
-func (j *Joined) clearBuildLocks(tools *os.File, k Key, busy bool) {
-	budget, sure := maxBuilds, busy
-	var search func(parent *os.File, name, at string, depth int)
-	search = func(parent *os.File, name, at string, depth int) {
-		dir, err := openDir(parent, name)
-		if err != nil {
-			return
-		}
-		defer dir.Close()
-		if st, err := lstat(dir, buildLock); err == nil && depth > 0 && st.Mode&unix.S_IFMT == unix.S_IFREG {
-			// Reading every mount table is slow, so it waits until there is a reason.
-			if !sure {
-				mounted, err := mountedCaches()
-				busy, sure = err != nil || mounted[k.ID()], true
-			}
-			if file := path.Join(at, buildLock); !busy && unix.Unlinkat(fd(dir), buildLock, 0) == nil {
-				j.Cleared = append(j.Cleared, file)
-			} else {
-				j.Held = append(j.Held, file)
-			}
-		}
-		if budget > 0 && (depth == 0 || depth == 1 && strings.HasPrefix(name, "py")) {
-			names, _ := readNames(dir, budget)
-			budget -= len(names)
-			for _, name := range names {
-				search(dir, name, path.Join(at, name), depth+1)
-			}
-		}
+	if err == nil && opening.Mode&0o022 == 0o020 && st.Gid != opening.GID {
+		err = dir.Chown(-1, int(opening.GID))
 	}
-	search(tools, TorchExtensions, "", 0)
+	if err == nil && st.Mode&opening.Mode != opening.Mode {
+		err = fileError("change mode of", name, unix.Fchmod(fd(dir), st.Mode&0o7777|opening.Mode))
+	}
+	return st, err
 }

@@ -25,6 +25,8 @@ type handle struct {
 	rdev     uint64
 	// sealed is set in a part of a volume that the runtime will make read-only.
 	sealed bool
+	// real is the file's path with no link in it. Only resolve sets it.
+	real string
 }
 
 // newHandle takes ownership of fd.

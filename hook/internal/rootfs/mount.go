@@ -332,12 +332,3 @@ func restrictMount(mounted handle, access Access) error {
 	flags |= uintptr(mounted.statfs().Flags) & (unix.MS_RDONLY | unix.MS_NODEV | unix.MS_NOEXEC)
 	return unix.Mount("", mounted.path(), "", unix.MS_REMOUNT|unix.MS_BIND|flags, "")
 }
-
-// MkdirForUser creates a folder in a tmpfs of ours, for the container's process.
-func (d *Dir) MkdirForUser(name string) error {
-	h, err := mkdir(d.h, name, d.root.options.User, 0o755)
-	if err == nil {
-		h.close()
-	}
-	return pathError("create folder", path.Join(d.name, name), errors.Join(err, d.root.options.Owner.assume()))
-}

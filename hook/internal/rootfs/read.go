@@ -17,7 +17,9 @@ import (
 type Info struct {
 	Exists bool
 	// Path is the part of the path that exists, and what the rest describes.
-	Path     string
+	Path string
+	// Real is Path with its links resolved. It is empty if Assumed is set.
+	Real     string
 	Place    Place
 	Mode     uint32
 	UID, GID uint32
@@ -106,7 +108,7 @@ func (r *Root) describe(unsafePath string) (Info, error) {
 		return Info{}, err
 	}
 	defer h.close()
-	info := Info{Exists: true, Path: unsafePath, Place: r.placeOf(h), Mode: h.mode, UID: h.uid, GID: h.gid, Size: h.size, device: h.device, inode: h.inode}
+	info := Info{Exists: true, Path: unsafePath, Real: h.real, Place: r.placeOf(h), Mode: h.mode, UID: h.uid, GID: h.gid, Size: h.size, device: h.device, inode: h.inode}
 	if !info.Place.Own() {
 		flags := h.statfs().Flags
 		info.NoExec, info.ReadOnly = flags&unix.ST_NOEXEC != 0, flags&unix.ST_RDONLY != 0 || h.sealed

@@ -27,7 +27,9 @@ var errTooManySteps = errors.New("the image's links are longer than the limit of
 func (r *Root) resolve(unsafePath string) (handle, error) {
 	switch fd, err := r.openPlain(unsafePath); {
 	case err == nil:
-		return newHandle(fd)
+		h, err := newHandle(fd)
+		h.real = unsafePath
+		return h, err
 	case errors.Is(err, unix.ENOENT):
 		return handle{}, err
 	}
@@ -54,12 +56,12 @@ func (r *Root) openPlain(unsafePath string) (fd int, err error) {
 // The kernel is given one name at a time and follows no link. For ".." we go
 // back to a descriptor that we hold, so no rename can lead out of the root.
 func (r *Root) walk(unsafePath string) (handle, error) {
-	trail := []handle{r.top}
+	trail, names := []handle{r.top}, []string{"/"}
 	back := func(length int) {
 		for _, h := range trail[length:] {
 			h.close()
 		}
-		trail = trail[:length]
+		trail, names = trail[:length], names[:length]
 	}
 	defer back(1)
 	for rest, links := unsafePath, 0; rest != ""; {
@@ -85,7 +87,7 @@ func (r *Root) walk(unsafePath string) (handle, error) {
 			return handle{}, err
 		}
 		if next.mode&unix.S_IFMT != unix.S_IFLNK {
-			trail = append(trail, next)
+			trail, names = append(trail, next), append(names, name)
 			continue
 		}
 		target, err := r.targetOf(next)
@@ -105,9 +107,11 @@ func (r *Root) walk(unsafePath string) (handle, error) {
 	}
 	last := trail[len(trail)-1]
 	if len(trail) == 1 {
-		return last.child(".")
+		top, err := last.child(".")
+		top.real = "/"
+		return top, err
 	}
-	trail = trail[:len(trail)-1]
+	trail, last.real = trail[:len(trail)-1], path.Join(names...)
 	return last, nil
 }
 

@@ -65,49 +65,6 @@ func mkdir(parent handle, name string, owner *Credentials, mode uint32) (handle,
 	return parent.child(name)
 }
 
-// MkdirForUser creates what is missing of a folder for the container's process.
-// In a volume it has only that process's rights. What exists is left as it is.
-func (r *Root) MkdirForUser(unsafePath string) error {
-	dir, err := r.mkdirAll(unsafePath, Place.Own, r.options.User, 0o755)
-	err = errors.Join(err, r.options.Owner.assume())
-	if errors.Is(err, ErrForeign) || errors.Is(err, unix.EACCES) {
-		err = r.asUser(func() (err error) {
-			dir, err = r.mkdirAll(unsafePath, Place.isUsers, nil, 0o755)
-			return err
-		})
-	}
-	if dir != nil {
-		dir.Close()
-	}
-	return err
-}
-
-// MkdirForAnyone is MkdirForUser for folders of the image that every user may
-// write. They are created so: a chmod afterwards could hit a folder that was swapped in.
-func (r *Root) MkdirForAnyone(unsafePath string) error {
-	dir, err := r.mkdirAll(unsafePath, func(p Place) bool { return p == Image }, r.options.User, 0o777)
-	if err == nil {
-		dir.Close()
-	}
-	return errors.Join(err, r.options.Owner.assume())
-}
-
-// MkdirAs creates what is missing of a folder with the rights of one user and
-// group, and no capability. It is only for a container whose process could
-// become that user.
-func (r *Root) MkdirAs(unsafePath string, uid, gid uint32) error {
-	return r.asUser(func() error {
-		if err := (&Credentials{UID: uid, GID: gid}).assume(); err != nil {
-			return err
-		}
-		dir, err := r.mkdirAll(unsafePath, func(p Place) bool { return p != Kernel && p != Reserved }, nil, 0o755)
-		if err == nil {
-			dir.Close()
-		}
-		return err
-	})
-}
-
 // Link makes a path a symbolic link, replacing the file or link that is there.
 // In a scratch volume it has only the process's rights; in others it refuses.
 func (r *Root) Link(unsafePath, target string) error {
@@ -130,28 +87,62 @@ func (r *Root) Link(unsafePath, target string) error {
 func (d *Dir) Link(name, target string) error {
 	err := unix.Symlinkat(target, d.h.fd, name)
 	if errors.Is(err, unix.EEXIST) {
+		if old, _ := d.h.readlink(name); old == target {
+			return nil
+		}
 		err = d.replace(name, func(temporary string) error { return unix.Symlinkat(target, d.h.fd, temporary) })
 	}
 	return pathError("create link", path.Join(d.name, name), err)
+}
+
+// Remove removes a name that is not a directory.
+func (d *Dir) Remove(name string) error {
+	return pathError("remove", path.Join(d.name, name), unix.Unlinkat(d.h.fd, name, 0))
 }
 
 // WriteFile replaces a name in the folder by rename, so it never writes through
 // a link, hard or symbolic, and a reader sees the old file or the new.
 func (d *Dir) WriteFile(name string, data []byte) error {
 	err := d.replace(name, func(temporary string) error {
-		fd, err := unix.Openat(d.h.fd, temporary, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
-		if err != nil {
-			return err
-		}
-		f := os.NewFile(uintptr(fd), temporary)
-		d.keepLabel(name, fd)
-		_, err = f.Write(data)
-		if closed := f.Close(); err == nil {
-			err = closed
-		}
-		return errors.Unwrap(err)
+		return d.create(temporary, data, func(fd int) { d.keepLabel(name, fd) })
 	})
 	return pathError("write", path.Join(d.name, name), err)
+}
+
+// AddFile creates a file, unless the name is taken. It is quicker than WriteFile,
+// but a kill can leave the file empty, so an empty one is replaced.
+func (d *Dir) AddFile(name string, data []byte) error {
+	err := d.create(name, data, func(int) {})
+	if errors.Is(err, unix.EEXIST) {
+		old, err := d.h.child(name)
+		if err != nil {
+			return pathError("write", path.Join(d.name, name), err)
+		}
+		old.close()
+		if old.mode&unix.S_IFMT != unix.S_IFREG || old.size > 0 {
+			return nil
+		}
+		return d.WriteFile(name, data)
+	}
+	if err != nil {
+		_ = unix.Unlinkat(d.h.fd, name, 0)
+	}
+	return pathError("write", path.Join(d.name, name), err)
+}
+
+// create writes a new file, which label sees first.
+func (d *Dir) create(name string, data []byte, label func(fd int)) error {
+	fd, err := unix.Openat(d.h.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
+	if err != nil {
+		return err
+	}
+	f := os.NewFile(uintptr(fd), name)
+	label(fd)
+	_, err = f.Write(data)
+	if closed := f.Close(); err == nil {
+		err = closed
+	}
+	return errors.Unwrap(err)
 }
 
 // keepLabel gives a new file the SELinux label of the one that it will replace.

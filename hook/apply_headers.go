@@ -1,0 +1,73 @@
+package hook
+
+import (
+	"errors"
+	"fmt"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
+)
+
+// NVTX has some 30 headers, of under 1 MiB in all.
+const (
+	maxHeaderFiles = 256
+	maxHeaderBytes = 8 << 20
+)
+
+// copyHeaders copies the NVTX headers into the layer, and replaces no file that has content.
+func (a *applier) copyHeaders() error {
+	source := a.root
+	if !a.headerCopy.inImage {
+		host, err := rootfs.OpenImage("/", nil)
+		if err != nil {
+			return err
+		}
+		defer host.Close()
+		source = host
+	}
+	top, err := source.Stat(a.headerCopy.dir)
+	if err != nil {
+		return err
+	}
+	// The copies are for every user, so they hold only what the process could read anyway.
+	left := int64(maxHeaderBytes)
+	read := func(name string) (data []byte, names []string, err error) {
+		err = source.AsUser(func() (err error) {
+			file := path.Join(top.Real, name)
+			if names, err = source.List(file, maxHeaderFiles); errors.Is(err, unix.ENOTDIR) {
+				data, err = source.ReadFile(file, left)
+			}
+			return err
+		})
+		left -= int64(len(data))
+		return data, names, err
+	}
+
+	main := path.Base(mainHeader)
+	queue := []string{""}
+	for i := 0; i < len(queue); i++ {
+		data, names, err := read(queue[i])
+		if err == nil && data != nil {
+			err = a.inKeptFolderOf(path.Join(headerDir, queue[i]), func(dir *rootfs.Dir, name string) error { return dir.AddFile(name, data) })
+		}
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
+			if name = path.Join(queue[i], name); name != main {
+				queue = append(queue, name)
+			}
+		}
+		if len(queue) > maxHeaderFiles {
+			return fmt.Errorf("%.200q has more files than the limit of %d", a.headerCopy.dir, maxHeaderFiles)
+		}
+	}
+	// The planner goes by this one, so a start that was killed before it is completed by the next.
+	data, _, err := read(main)
+	if err != nil {
+		return err
+	}
+	return a.inKeptFolderOf(path.Join(headerDir, main), func(dir *rootfs.Dir, name string) error { return dir.WriteFile(name, data) })
+}
