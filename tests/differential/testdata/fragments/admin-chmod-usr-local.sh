@@ -1,0 +1,2 @@
+#: needs writable
+chmod -R g+w /usr/local

@@ -1,0 +1,2 @@
+#: needs writable
+chown -R user: /home/user

@@ -1,0 +1,2 @@
+#: needs writable
+chown -R 1000:1000 /usr/local

@@ -1,0 +1,2 @@
+#: needs volume
+chown -R 1000 /data

@@ -1,0 +1,2 @@
+#: needs writable
+make -s -C /usr/src/greet install

@@ -1,0 +1,2 @@
+#: needs writable
+rm -rf /opt/app/defaults

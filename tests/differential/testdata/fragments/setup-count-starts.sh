@@ -1,0 +1,3 @@
+#: needs volume
+echo started >>/data/starts
+wc -l </data/starts

@@ -1,0 +1,2 @@
+#: needs hf
+[ -d "$HF_HOME" ] || { echo "fetching"; save "$HF_HOME/hub/base.bin"; }

@@ -1,0 +1,2 @@
+#: needs home private
+[ -e ~/.ready ] || { mkdir ~/.cupy; touch ~/.ready; }

@@ -1,0 +1,3 @@
+#: needs home volume private
+mkdir -p /data/cache
+[ -e ~/.cache ] || ln -s /data/cache ~/.cache

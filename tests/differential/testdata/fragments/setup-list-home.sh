@@ -1,0 +1,2 @@
+#: needs home private no-kernel-variable
+ls -A ~

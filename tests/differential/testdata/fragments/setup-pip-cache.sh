@@ -1,0 +1,2 @@
+#: needs home
+save ~/.cache/pip/wheel.whl

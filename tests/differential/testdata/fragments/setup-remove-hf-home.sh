@@ -1,0 +1,2 @@
+#: needs hf
+rm -rf "$HF_HOME"

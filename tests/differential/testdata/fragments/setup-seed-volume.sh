@@ -1,0 +1,2 @@
+#: needs volume no-kernel-variable
+[ -n "$(ls -A /data)" ] || { echo seeding; cp -r /opt/app/models /data/seed; }

@@ -1,0 +1,1 @@
+save "${CUPY_CACHE_DIR:-$HOME/.cupy/kernel_cache}/add.cubin"

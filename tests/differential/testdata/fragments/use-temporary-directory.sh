@@ -1,0 +1,2 @@
+scratch=$(mktemp -d)
+rmdir "$scratch"

@@ -1,0 +1,5 @@
+#: roots writable read-only
+#: start 0 12345
+env | sort
+id
+umask
