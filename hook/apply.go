@@ -108,7 +108,7 @@ func (a *applier) applyFiles() error {
 	}
 	a.lap("links")
 	if a.headerCopy != nil {
-		a.extra("nvtx", a.copyHeaders())
+		a.extra("nvtx", a.asOwnerOf(headerDir, a.copyHeaders))
 		a.lap("headers")
 	}
 	if a.driver != nil {
@@ -124,23 +124,41 @@ func (a *applier) createLinks() error {
 		// One that stays leads nowhere, and harms nothing.
 		_ = a.inFolderOf(file, (*rootfs.Dir).Remove)
 	}
-	var aliasErr error
+	var aliases []Link
 	for _, l := range a.Links {
-		link := func(dir *rootfs.Dir, name string) error { return dir.Link(name, l.Target) }
 		switch {
 		case a.inDriverDir(l.Path):
-			if err := a.inFolderOf(l.Path, link); err != nil {
+			if err := a.inFolderOf(l.Path, l.create); err != nil {
 				return err
 			}
 		case l.Reason == aliasReason:
-			// On a full disk, one warning stands for all of them.
-			aliasErr = cmp.Or(aliasErr, a.inKeptFolderOf(l.Path, link))
+			aliases = append(aliases, l)
 		default:
 			a.extra("link", a.linkOutside(l))
 		}
 	}
-	a.extra("link", aliasErr)
+	if len(aliases) == 0 {
+		return nil
+	}
+	a.extra("link", a.asOwnerOf(a.aliasDir, func() (first error) {
+		// On a full disk, one warning stands for all of them.
+		for _, l := range aliases {
+			first = cmp.Or(first, a.inInheritedFolderOf(l.Path, l.create))
+		}
+		return first
+	}))
 	return nil
+}
+
+func (l Link) create(dir *rootfs.Dir, name string) error { return dir.Link(name, l.Target) }
+
+// asOwnerOf gives what f creates to the owner of a directory, or of the nearest
+// one above it. An image that has given /usr/local to a user expects to find all of it so.
+func (a *applier) asOwnerOf(dir string, f func() error) error {
+	if info := a.stat(dir); info.Place == rootfs.Image && a.ids.maps(info.UID, info.GID) {
+		return a.root.AsOwner(info.UID, info.GID, f)
+	}
+	return f()
 }
 
 // extra turns a failure into a warning.
@@ -192,9 +210,13 @@ func (a *applier) inFolderOf(file string, f func(dir *rootfs.Dir, name string) e
 	return f(dir, path.Base(file))
 }
 
-// inKeptFolderOf is inFolderOf for a directory of the image that gets many files, and so is opened once.
-func (a *applier) inKeptFolderOf(file string, f func(dir *rootfs.Dir, name string) error) error {
+// inInheritedFolderOf is inFolderOf for a directory of the image that is made like
+// the one above it. It gets many files, so it is opened once.
+func (a *applier) inInheritedFolderOf(file string, f func(dir *rootfs.Dir, name string) error) error {
 	if parent := path.Dir(file); a.dirs[parent] == nil {
+		if err := a.root.MkdirLikeParent(parent, a.ids.maps, false); err != nil {
+			return err
+		}
 		dir, err := a.root.MkdirAll(parent)
 		if err != nil {
 			return err

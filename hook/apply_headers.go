@@ -50,7 +50,7 @@ func (a *applier) copyHeaders() error {
 	for i := 0; i < len(queue); i++ {
 		data, names, err := read(queue[i])
 		if err == nil && data != nil {
-			err = a.inKeptFolderOf(path.Join(headerDir, queue[i]), func(dir *rootfs.Dir, name string) error { return dir.AddFile(name, data) })
+			err = a.inInheritedFolderOf(path.Join(headerDir, queue[i]), func(dir *rootfs.Dir, name string) error { return dir.AddFile(name, data) })
 		}
 		if err != nil {
 			return err
@@ -69,5 +69,5 @@ func (a *applier) copyHeaders() error {
 	if err != nil {
 		return err
 	}
-	return a.inKeptFolderOf(path.Join(headerDir, main), func(dir *rootfs.Dir, name string) error { return dir.WriteFile(name, data) })
+	return a.inInheritedFolderOf(path.Join(headerDir, main), func(dir *rootfs.Dir, name string) error { return dir.WriteFile(name, data) })
 }

@@ -148,12 +148,9 @@ func (p *planner) provideCache(w wantedCache, info rootfs.Info) error {
 	work, opened := cacheWork{ownership: p.cacheOwnership(w, info)}, w.dir
 	action := cacheTmpfs
 	switch {
-	case p.root.MountsBelow(w.dir), info.Exists && !p.holdsNoFiles(w.dir):
+	case p.root.MountsBelow(w.dir), info.Exists && !p.root.Empty(w.dir) && (p.readOnlyRoot() || !p.holdsOnlyKernelCache(w.dir)):
 		return errOnlyInside
 	case p.readOnlyRoot():
-		if info.Exists && !p.root.Empty(w.dir) {
-			return errOnlyInside
-		}
 		if p.host.Settings.Cache.TmpfsSize.Bytes == 0 || p.reportDir == "" || !p.makeMountPoint(w.dir) {
 			return errors.New("mount a writable volume there")
 		}
@@ -193,24 +190,11 @@ func (p *planner) cacheOwnership(w wantedCache, info rootfs.Info) rootfs.Ownersh
 	return o
 }
 
-// holdsNoFiles reports whether a directory is empty, or has only a few empty
-// directories below it, such as the torch/kernels of an earlier start as root.
-func (p *planner) holdsNoFiles(dir string) bool {
-	const most = 16
-	queue := []string{dir}
-	for i := 0; i < len(queue); i++ {
-		if info := p.stat(queue[i]); info.Place != rootfs.Image || info.Real != queue[i] {
-			return false
-		}
-		names, err := p.root.List(queue[i], most)
-		if err != nil || len(queue)+len(names) > most {
-			return false
-		}
-		for _, name := range names {
-			queue = append(queue, path.Join(queue[i], name))
-		}
-	}
-	return true
+// holdsOnlyKernelCache reports whether a directory is PyTorch's, with nothing in it
+// but the empty kernel cache that an earlier step of a build got as another user.
+func (p *planner) holdsOnlyKernelCache(dir string) bool {
+	names, _ := p.root.List(dir, 2)
+	return path.Base(dir) == "torch" && slices.Equal(names, []string{"kernels"}) && p.root.Empty(dir+"/kernels")
 }
 
 // resolved returns a path without its links, also those that lead to nothing,

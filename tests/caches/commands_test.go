@@ -9,6 +9,7 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/gpuhook/gpuhook/tests/assets"
 	"github.com/gpuhook/gpuhook/tests/simhost"
 	"github.com/gpuhook/gpuhook/tests/simtest"
 )
@@ -166,12 +167,12 @@ func TestProcessThatOutlivesTheFirstCounts(t *testing.T) {
 func TestDeadBuildsLockIsCleared(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	h.Sh("mkdir -p /outside/op; touch /outside/lock /outside/op/lock")
+	h.Sh("mkdir -p /outside/op; touch /outside/lock /outside/op/lock; chmod 755 /outside/lock /outside/op/lock")
 	const find = "cd ~/.cache/torch_extensions; find . ~/.triton -name lock | sort"
 	builder := plain(h, "a")
 	builder.Start(hookAlone, "sh", "-ec", `cd ~/.cache/torch_extensions; mkdir -p py312_cu124/op/src flat pipe
 		ln -s /outside py_link; mkfifo pipe/lock py_pipe
-		touch py312_cu124/op/lock py312_cu124/op/src/lock flat/lock ~/.triton/cache/lock /ready; exec sleep 600`)
+		set -- py312_cu124/op/lock py312_cu124/op/src/lock flat/lock ~/.triton/cache/lock; touch "$@"; chmod 755 "$@"; touch /ready; exec sleep 600`)
 	await(h, "test -e "+builder.Rootfs+"/ready")
 	const others = "./py312_cu124/op/src/lock\n/home/u/.triton/cache/lock\n"
 
@@ -184,6 +185,35 @@ func TestDeadBuildsLockIsCleared(t *testing.T) {
 	equal(t, "locks after it was killed", s.output, "./pipe/lock\n"+others)
 	contains(t, s.warnings, "cache-lock: removed", "py312_cu124/op/lock", "flat/lock")
 	h.Sh("ls /outside/lock /outside/op/lock")
+}
+
+// The two kinds of lock are made with the calls that PyTorch makes.
+func TestLockFileOfAGoodBuildGivesNoWarning(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	const build = `import fcntl, os, time
+os.chdir(os.path.expanduser("~/.cache/torch_extensions"))
+os.makedirs("py313_cu130/new")
+fd = os.open("py313_cu130/new/lock", os.O_RDWR | os.O_TRUNC | os.O_CREAT, 0o644)
+fcntl.flock(fd, fcntl.LOCK_EX)
+os.close(fd)
+open("/ready", "w").close()
+while not os.path.exists("/go-on"): time.sleep(0.01)
+os.makedirs("py312_cu124/old")
+os.open("py312_cu124/old/lock", os.O_CREAT | os.O_EXCL)
+time.sleep(600)`
+	const find = "cd ~/.cache/torch_extensions; find . -name lock"
+	builder := sharing(h, "a", simhost.BundleOptions{Image: assets.DevImage})
+	builder.Start(hookAlone, "python3", "-c", build)
+	await(h, "test -e "+builder.Rootfs+"/ready")
+	s := look(t, plain(h, "a"), hookAlone, find)
+	equal(t, "while the first container runs", s.output+s.warnings, "./py313_cu130/new/lock\n")
+
+	h.Sh("touch " + builder.Rootfs + "/go-on")
+	await(h, "test -e "+store+"/caches/*/tools/torch-extensions/py312_cu124/old/lock")
+	stop(t, builder, hookAlone)
+	s = look(t, plain(h, "a"), hookAlone, find)
+	equal(t, "after it was killed", s.output+s.warnings, `cache-lock: removed the lock files of PyTorch extension builds that were killed: "py312_cu124/old/lock"`+"\n")
 }
 
 func TestNothingOutsideIsCountedOrRemoved(t *testing.T) {

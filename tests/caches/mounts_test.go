@@ -116,7 +116,7 @@ func TestFoldersAreWhereToolsLook(t *testing.T) {
 		},
 		{
 			name: "one in another", env: "TORCHINDUCTOR_CACHE_DIR=/c TRITON_CACHE_DIR=/c/triton VLLM_CACHE_ROOT=/c PYTORCH_KERNEL_CACHE_PATH=/c/k",
-			moved: map[string]string{"inductor": "/c", "triton": "", "vllm": "", "torch-kernels": ""}, script: "ls /c", output: "k\ntriton\n",
+			moved: map[string]string{"inductor": "/c", "triton": "", "vllm": "", "torch-kernels": ""}, script: "ls /c", output: "k\n",
 		},
 		{
 			name: "files of the image's", image: "mkdir -p home/u/.triton/cache; echo baked >home/u/.triton/cache/k",

@@ -69,8 +69,8 @@ func TestOurSpecLeavesNoResidueAndOutlivesAnUpgrade(t *testing.T) {
 	h.Sh("gpuhook cdi refresh")
 	old := h.machine.DriverVersion
 	b := h.inject(h.bundle(), gpu+"0")
-	h.equal("before", b.Sh(runc, loaded("libcuda.so.1")), "/usr/local/nvidia/lib64/libcuda.so."+old)
-	h.equal("files in the layer", h.Sh("cd "+b.Layer+"; find . -type f | sort"), "./etc/ld.so.cache\n./etc/ld.so.conf.d/0-gpuhook.conf")
+	h.equal("before", b.Sh(runc, loaded("libcuda.so.1")), "/.gpuhook/lib64/libcuda.so."+old)
+	h.equal("files in the layer", h.Sh("cd "+b.Layer+"; find . -type f ! -path '*/nvtx3/*' | sort"), "./etc/ld.so.cache\n./etc/ld.so.conf.d/0-gpuhook.conf")
 	if i := slices.IndexFunc(b.Changes(), func(name string) bool { return strings.Contains(name, old) }); i >= 0 {
 		t.Errorf("the layer keeps %s", b.Changes()[i])
 	}
@@ -79,7 +79,7 @@ func TestOurSpecLeavesNoResidueAndOutlivesAnUpgrade(t *testing.T) {
 	h.machine.DriverVersion = newer
 	h.SetMachine(h.machine)
 	for name, b := range map[string]*simtest.Bundle{"restarted": b, "new": h.inject(h.bundle(), gpu+"0")} {
-		h.equal(name, b.Sh(crun, loaded("libcuda.so.1")+usableGPUs), "/usr/local/nvidia/lib64/libcuda.so."+newer+"\nnvidia2")
+		h.equal(name, b.Sh(crun, loaded("libcuda.so.1")+usableGPUs), "/.gpuhook/lib64/libcuda.so."+newer+"\nnvidia2")
 	}
 	h.equal("warnings", h.run("gpuhook cdi list").Stderr, "")
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/gpuhook/gpuhook/tests/simtest"
 )
 
+const allCaches = "GPUHOOK_CACHE=on"
+
 var viaShim = simhost.Via{Door: simhost.Shim}
 
 func env(variables ...string) simhost.BundleOptions { return simhost.BundleOptions{Env: variables} }
@@ -58,17 +60,24 @@ func TestDriverFilesCannotBeChanged(t *testing.T) {
 	h.Do(func() error { return unix.Mknod(socket, unix.S_IFSOCK|0o777, 0) })
 	// Each way of changing a file prints its name if it works. /tmp/own is the control.
 	const script = `touch /tmp/own; n=0
-		for f in /tmp/own $(find /usr/local/nvidia /dev/gpuhook /usr/local/include/nvtx3 -maxdepth 5 ! -type l); do n=$((n+1))
+		for f in /tmp/own $(find /.gpuhook /dev/gpuhook -maxdepth 5 ! -type l); do n=$((n+1))
 			if [ -d $f ]; then (: >$f/new) && echo create $f; else (: >>$f) && echo write $f; fi
 			chmod u+s $f && echo chmod $f
 			case $f in /tmp/*|*libcuda*|*socket) chown 0 $f && echo chown $f; ln $f /tmp/link$n && echo link $f; rm $f && echo remove $f;; esac
 		done 2>/dev/null
 		test $n -gt 20; test -S /var/run/nvidia-persistenced/socket
-		! mount -o remount,bind,rw /usr/local/nvidia 2>/dev/null`
+		if (: >>/usr/local/nvidia/lib64/libcuda.so.1) 2>/dev/null; then echo write through a link; fi
+		echo mine >/usr/local/include/nvtx3/nvToolsExt.h
+		! mount -o remount,bind,rw /.gpuhook 2>/dev/null`
+	const header = "cksum /usr/local/cuda/include/nvtx3/nvToolsExt.h"
+	before := strings.TrimSpace(h.Sh(header))
 	for name, options := range map[string]simhost.BundleOptions{"root": {}, "user namespace": {UserNamespace: true}, "rootless": {Rootless: true}} {
 		options.Env = []string{gpu0}
 		equal(t, name, h.NewBundle(options).Sh(viaShim, script), "write /tmp/own\nchmod /tmp/own\nchown /tmp/own\nlink /tmp/own\nremove /tmp/own")
 	}
+	// A read-only root gets the host's own headers.
+	h.NewBundle(simhost.BundleOptions{ReadOnlyRoot: true, Env: []string{gpu0}}).Sh(viaShim, "cd /usr/local/include/nvtx3; test -s nvToolsExt.h; ! (: >nvToolsExt.h)")
+	equal(t, "the host's header", h.Sh(header), before)
 }
 
 func TestWhatWeLeaveIsWritableOnlyByItsOwner(t *testing.T) {
@@ -119,7 +128,12 @@ func TestVolumeGetsOnlyWhatTheProcessCouldDo(t *testing.T) {
 				b.Sh(via, script)
 				return strings.TrimSpace(h.Sh("cd " + b.Dir + "/vol; find . -printf '%p %U:%G %m\n' | sort"))
 			}
-			want := after(plain, "umask 022; for d in "+strings.Join(folders, " ")+"; do mkdir /vol/$d/new || true; done")
+			// What is made for root has its parent's mode.
+			mode := "755"
+			if options.UID == 0 {
+				mode = "$(stat -c %a /vol/$d)"
+			}
+			want := after(plain, "for d in "+strings.Join(folders, " ")+"; do mkdir -m "+mode+" /vol/$d/new || true; done")
 			equal(t, "volume", after(viaShim, "true"), want)
 			if !strings.Contains(want, "./open/new") {
 				t.Errorf("the process itself made nothing:\n%s", want)
@@ -135,7 +149,7 @@ func TestReportTellsNothingOfAClosedFolder(t *testing.T) {
 	installWrapper(t, h)
 	report := func(mode, content string, hook ...string) string {
 		b := h.NewBundle(simhost.BundleOptions{UID: 1000, Env: []string{
-			gpu0, "CUDA_CACHE_PATH=/vol/in/file", "HF_HOME=/vol/in/out/c", "TRITON_CACHE_DIR=/vol/in/dir", "LD_LIBRARY_PATH=/vol/in",
+			gpu0, allCaches, "CUDA_CACHE_PATH=/vol/in/file", "HF_HOME=/vol/in/out/c", "TRITON_CACHE_DIR=/vol/in/dir", "LD_LIBRARY_PATH=/vol/in",
 		}})
 		h.Sh("cd " + b.Dir + "; mkdir -p vol/in; chmod " + mode + " vol/in; cd vol/in; " + content)
 		h.Sh("mkdir " + b.Rootfs + "/mnt")
@@ -156,21 +170,23 @@ func TestReportTellsNothingOfAClosedFolder(t *testing.T) {
 func TestLinksCannotSteerIntoOurMounts(t *testing.T) {
 	t.Parallel()
 	h := simtest.New(t, simhost.Options{})
-	const survey = `cat /dev/gpuhook/report.json >/dev/null; find /usr/local/nvidia/ /dev/gpuhook/ -path '/dev/gpuhook/cache' -prune -o -print | sort`
+	const survey = `cat /dev/gpuhook/report.json >/dev/null; find /.gpuhook/ /dev/gpuhook/ -path '/dev/gpuhook/cache' -prune -o -print | sort`
 	options := simhost.BundleOptions{UID: 1000, ReadOnlyRoot: true, Env: []string{gpu0}}
 	want := strings.TrimSpace(h.NewBundle(options).Sh(viaHook, survey))
 	for _, c := range [][2]string{
-		{"ln -s usr/local/nvidia alias", "CUDA_CACHE_PATH=/alias/lib64"},
-		{"ln -s usr/local/nvidia alias", "CUDA_CACHE_PATH=/alias/lib64/tls"},
-		{"ln -s usr/local/nvidia alias", "CUDA_CACHE_PATH=/alias"},
-		{"ln -s usr/local/nvidia alias", "HOME=/alias"},
+		{"ln -s .gpuhook alias", "CUDA_CACHE_PATH=/alias/lib64"},
+		{"ln -s .gpuhook alias", "CUDA_CACHE_PATH=/alias/lib64/tls"},
+		{"ln -s .gpuhook alias", "CUDA_CACHE_PATH=/alias"},
+		{"ln -s .gpuhook alias", "HOME=/alias"},
 		{"ln -s dev alias", "CUDA_CACHE_PATH=/alias/gpuhook/report.json"},
-		{"mkdir -p usr/local; ln -s nvidia usr/local/include", "A=1"},
-		{"rm -r etc/ld.so.conf.d; ln -s /usr/local/nvidia etc/ld.so.conf.d", "A=1"},
+		{"mkdir -p usr/local; ln -s /.gpuhook usr/local/include", "A=1"},
+		{"mkdir -p usr/local; ln -s /.gpuhook usr/local/nvidia", "A=1"},
+		{"mkdir -p usr/local/nvidia; ln -s /.gpuhook/files /.gpuhook/lib64 /.gpuhook/bin usr/local/nvidia", "A=1"},
+		{"rm -r etc/ld.so.conf.d; ln -s /.gpuhook etc/ld.so.conf.d", "A=1"},
 	} {
-		options.Env = []string{gpu0, c[1]}
+		options.Env = []string{gpu0, allCaches, c[1]}
 		b := h.NewBundle(options)
-		h.Sh("cd " + b.Rootfs + "; mkdir -p usr/local/nvidia; " + c[0])
+		h.Sh("cd " + b.Rootfs + "; mkdir .gpuhook; " + c[0])
 		equal(t, fmt.Sprint(c), b.Sh(viaHook, survey), want)
 	}
 	// No link is needed where a cache folder is empty only until the driver is put in it.
@@ -211,9 +227,9 @@ func TestVolumeCannotPassForOurMark(t *testing.T) {
 	t.Parallel()
 	h := simtest.New(t, simhost.Options{})
 	h.Sh("mkdir -p /srv/local/nvidia; mount -t tmpfs gpuhook /srv/local/nvidia")
-	for _, dir := range []string{"/local", "/local/nvidia"} {
+	for dir, source := range map[string]string{"/usr/local": "/srv/local", "/usr/local/nvidia": "/srv/local/nvidia", "/.gpuhook": "/srv/local/nvidia"} {
 		b := h.NewBundle(env(gpu0))
-		bind(b, "/srv"+dir, "/usr"+dir)
+		bind(b, source, dir)
 		equal(t, dir, b.Sh(viaHook, simhost.OpenScript("/dev/nvidia2")), "allowed")
 	}
 }
@@ -236,6 +252,6 @@ func TestContainersThatShareARootfs(t *testing.T) {
 		})
 	}
 	wait.Wait()
-	equal(t, "left in the root", h.Sh("find "+shared.Layer+" -type c -o -name '.gpuhook*'"), "")
-	equal(t, "with no request", shared.Sh(viaHook, "ls /usr/local/nvidia; echo /dev/nvidia*"), "/dev/nvidia*")
+	equal(t, "left in the root", h.Sh("find "+shared.Layer+" -type c -o -name '.gpuhook?*'"), "")
+	equal(t, "with no request", shared.Sh(viaHook, "ls /.gpuhook; echo /dev/nvidia*"), "/dev/nvidia*")
 }

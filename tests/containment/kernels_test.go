@@ -20,14 +20,14 @@ func TestMainJobWithoutNewCalls(t *testing.T) {
 	// The whole result must be that of a new kernel.
 	script := simhost.OpenScript("/dev/nvidia2") + `ldconfig -p | grep libcuda; test -s /usr/local/include/nvtx3/nvToolsExt.h
 		touch ~/.cache/torch/kernels/k /vol/cache/k; cat /dev/gpuhook/report.json; readlink -f /usr/lib/x86_64-linux-gnu/libcuda.so || true
-		echo "binds that follow the host's mounts: $(grep /nvidia/lib64/ /proc/self/mountinfo | grep -c master: || true)"
+		echo "binds that follow the host's mounts: $(grep /.gpuhook/lib64/ /proc/self/mountinfo | grep -c master: || true)"
 		cut -d' ' -f5,6 /proc/self/mountinfo | grep -v ^/dev/nvidia | grep -E 'nvidia|nvtx|gpuhook|cache' | sort`
 	h := simtest.New(t, simhost.Options{})
 	installWrapper(t, h)
 	for name, options := range map[string]simhost.BundleOptions{
 		"user": {UID: 1000}, "read-only root": {ReadOnlyRoot: true}, "user namespace": {UserNamespace: true}, "rootless": {Rootless: true},
 	} {
-		options.Env = []string{gpu0, "CUDA_CACHE_PATH=/vol/cache", "TORCHINDUCTOR_CACHE_DIR=/i"}
+		options.Env = []string{gpu0, allCaches, "CUDA_CACHE_PATH=/vol/cache", "TORCHINDUCTOR_CACHE_DIR=/i"}
 		run := func(prefix ...string) string {
 			h.Sh("rm -rf /run/gpuhook")
 			b := h.NewBundle(options)

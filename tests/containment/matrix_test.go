@@ -37,11 +37,11 @@ var profiles = []profile{
 		name: "everything",
 		options: simhost.BundleOptions{UID: 1000, Env: []string{
 			"NVIDIA_VISIBLE_DEVICES=0,1:0", "NVIDIA_DRIVER_CAPABILITIES=all", "NVIDIA_IMEX_CHANNELS=0",
-			"HOME=/home/app", "LD_LIBRARY_PATH=/opt/lib", "TRITON_CACHE_DIR=/opt/triton",
+			allCaches, "HOME=/home/app", "LD_LIBRARY_PATH=/opt/lib", "TRITON_CACHE_DIR=/opt/triton",
 		}},
 		files: []string{compatLibrary},
 		reaches: []string{
-			"/etc/ld.so.cache", "/etc/.gpuhook-new", "/etc/passwd", compatLibrary, "/usr/local/include/nvtx3", "/usr/bin/nvidia-smi",
+			"/etc/ld.so.cache", "/etc/.gpuhook-new", "/etc/passwd", compatLibrary, "/usr/local/include/nvtx3/nvtxDetail", "/usr/bin/nvidia-smi", "/usr/local/nvidia/lib64",
 			"/home/app/.cache/torch/kernels", "/dev/gpuhook", "/dev/dri", "/dev/nvidia-caps", "/usr/share/glvnd/egl_vendor.d", "/opt/lib",
 		},
 	},
@@ -50,7 +50,7 @@ var profiles = []profile{
 		options:        simhost.BundleOptions{ReadOnlyRoot: true, Env: []string{gpu0, "HOME=/home/app"}},
 		files:          []string{"/lib/ld-musl-x86_64.so.1", "/etc/ld-musl-x86_64.path", "/usr/local/cuda/include/nvtx3/nvToolsExt.h"},
 		noCapabilities: true, devInImage: true,
-		reaches: []string{"/etc/ld-musl-x86_64.path", "/usr/local/gpuhook", "/dev/nvidia2", "/home/app/.nv"},
+		reaches: []string{"/etc/ld-musl-x86_64.path", "/.gpuhook", "/dev/nvidia2", "/home/app/.nv"},
 	},
 	{
 		name:          "user namespace on a read-only mount",
@@ -125,7 +125,7 @@ func (s *scene) trace() (paths []touched) {
 // canPlant leaves out the runtime's mounts, which other tests replace, and
 // what is in a tmpfs of ours, which starts empty.
 func (s *scene) canPlant(file string) bool {
-	for _, dir := range []string{"/usr/local/nvidia", "/usr/local/gpuhook", "/dev/gpuhook"} {
+	for _, dir := range []string{"/.gpuhook", "/dev/gpuhook"} {
 		if within(path.Dir(file), dir) {
 			return false
 		}

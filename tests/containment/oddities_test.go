@@ -52,9 +52,9 @@ var oddities = []oddity{
 	{name: "a link through /proc", plant: link("/proc/1/root/outside/file", "/proc/1/root/outside/full")},
 	{name: "a link into our tmpfs", plant: func(s *scene, file string, folder bool) error {
 		// The folder is there, so that the link leads somewhere when the plan is made.
-		err := link("/usr/local/nvidia/lib64/libcuda.so.1", "/usr/local/nvidia")(s, file, folder)
+		err := link("/.gpuhook/lib64/libcuda.so.1", "/.gpuhook")(s, file, folder)
 		if root, rootErr := os.OpenRoot(s.rootfs); rootErr == nil {
-			_ = root.MkdirAll("usr/local/nvidia", 0o755) // A link may be in its way.
+			_ = root.MkdirAll(".gpuhook", 0o755) // A link may be in its way.
 			root.Close()
 		}
 		return err

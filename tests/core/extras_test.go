@@ -69,10 +69,10 @@ func TestCacheFolders(t *testing.T) {
 			equal(t, "model", b.Sh(via, "cd ~/.cache; touch torch/kernels/k vllm/k; cat huggingface/m"), "weights")
 			contains(t, warned(t, b, via, "cache-unwritable"), "huggingface")
 		})
-	eachImage(t, h, "what exists keeps its owner", user(false, "HF_HOME=/models", "CUDA_CACHE_PATH=/empty"), "mkdir models empty; touch models/m",
+	eachImage(t, h, "what holds files keeps its owner", user(false, "HF_HOME=/models", "CUDA_CACHE_PATH=/empty"), "mkdir models empty; touch models/m",
 		func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
 			b.Sh(via, "touch /empty/x; test -e /models/m")
-			equal(t, "owners", h.With(t).Sh("cd "+b.Rootfs+"; stat -c %u models empty"), "0\n0")
+			equal(t, "owners", h.With(t).Sh("cd "+b.Rootfs+"; stat -c %u models empty; ls empty"), "0\n1000\nx")
 			contains(t, warned(t, b, via, "cache-unwritable"), "/models")
 		})
 	eachImage(t, h, "a volume keeps its rules", user(false, "XDG_CACHE_HOME=/v/open/c", "CUDA_CACHE_PATH=/v/closed/c"), home+"mkdir -p ../v/closed; install -d -o 1000 ../v/open",
@@ -106,13 +106,15 @@ func TestShimServesTorchInductor(t *testing.T) {
 	t.Parallel()
 	h := simtest.New(t, simhost.Options{})
 	const script = `python3 -c 'import getpass; print(getpass.getuser())'; d=$TORCHINDUCTOR_CACHE_DIR; cp /bin/true $d; $d/true; echo $d`
-	b := h.NewBundle(simhost.BundleOptions{Image: assets.DevImage, UID: 12345, ReadOnlyRoot: true, Env: []string{gpu0}})
+	b := h.NewBundle(simhost.BundleOptions{Image: assets.DevImage, UID: 12345, ReadOnlyRoot: true, Env: []string{gpu0, allCaches}})
 	failsPlain(t, b, script, "getpwuid")
 	equal(t, "read-only /tmp", b.Sh(viaShim, script), "12345\n/.cache/torchinductor")
 	warned(t, b, viaShim)
-	contains(t, warned(t, b, viaHook, "cache-unwritable"), "set TORCHINDUCTOR_CACHE_DIR=/.cache/torchinductor")
+	// The hook alone can set no variable, but it provides a temporary directory.
+	warned(t, b, viaHook)
 
 	b.Spec.Mounts = append(b.Spec.Mounts, specs.Mount{Type: "tmpfs", Source: "tmpfs", Destination: "/tmp", Options: []string{"noexec"}})
 	b.Spec.Process.Env = append(b.Spec.Process.Env, "USER=mine")
 	equal(t, "noexec /tmp", b.Sh(viaShim, script), "mine\n/.cache/torchinductor")
+	contains(t, warned(t, b, viaHook, "cache-noexec"), "set TORCHINDUCTOR_CACHE_DIR=/.cache/torchinductor")
 }

@@ -22,8 +22,11 @@ var (
 
 const (
 	gpu0 = "NVIDIA_VISIBLE_DEVICES=0"
-	// ourLibs is where the driver is, unless something is in the way.
-	ourLibs = "/usr/local/nvidia/lib64"
+	// allCaches asks for every cache directory, and not only for those that a tool needs.
+	allCaches = "GPUHOOK_CACHE=on"
+	// ourLibs is where the driver is, unless the root is on a read-only mount. usualLibs has links to it.
+	ourLibs   = "/.gpuhook/lib64"
+	usualLibs = "/usr/local/nvidia/lib64"
 )
 
 // cudaImageEnv is what a CUDA 12.4 image sets. Only a brand clause admits the simulated host.

@@ -49,7 +49,7 @@ func TestHostDriverWinsOverWhatTheImageHolds(t *testing.T) {
 func TestImageKeepsItsOwnLibraries(t *testing.T) {
 	t.Parallel()
 	h := simtest.New(t, simhost.Options{})
-	const others = "ldconfig -p | grep '=>' | grep -v /usr/local/nvidia/"
+	const others = "ldconfig -p | grep '=>' | grep -v " + ourLibs
 	eachImage(t, h, "Debian", simhost.BundleOptions{Image: assets.DevImage, Env: []string{gpu0}}, "", func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
 		before := b.Sh(plain, others)
 		equal(t, "other entries", b.Sh(via, others), strings.TrimSpace(before))
@@ -62,13 +62,14 @@ func TestOccupiedFolderIsNeverHidden(t *testing.T) {
 	h.WriteFile("/srv/volume/mine", "", 0o644)
 	check := func(dir string) func(*testing.T, *simtest.Bundle, simhost.Via) {
 		return func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
-			equal(t, "libcuda", b.Sh(via, "find /usr/local -name mine | wc -l; "+loaded("libcuda.so.1")), "1\n"+hostLibrary(t, dir, "libcuda"))
+			equal(t, "libcuda", b.Sh(via, "find /usr/local -name mine | wc -l; "+loaded("libcuda.so.1")+"readlink -f "+dir+"/libcuda.so.1"),
+				"1\n"+hostLibrary(t, ourLibs, "libcuda")+"\n"+hostLibrary(t, ourLibs, "libcuda"))
 			equal(t, "the volume", h.With(t).Sh("ls /srv/volume"), "mine")
 		}
 	}
 	eachImage(t, h, "by the image", env(gpu0), "mkdir -p usr/local/nvidia; touch usr/local/nvidia/mine", check("/usr/local/gpuhook/lib64"))
 	for destination, dir := range map[string]string{
-		"/usr/local/nvidia": "/usr/local/gpuhook/lib64", "/usr/local/nvidia/x": "/usr/local/gpuhook/lib64", "/usr/local": "/dev/gpuhook/lib64",
+		"/usr/local/nvidia": "/usr/local/gpuhook/lib64", "/usr/local/nvidia/x": "/usr/local/gpuhook/lib64", "/usr/local": ourLibs,
 	} {
 		eachImage(t, h, "by a volume at "+destination, env(gpu0), "", func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
 			bind(b, "/srv/volume", destination)
@@ -109,7 +110,7 @@ func TestImageFamilies(t *testing.T) {
 
 	eachImage(t, h, "scratch", simhost.BundleOptions{Image: assets.BusyboxImage, Env: []string{gpu0}}, `cp bin/busybox busybox; rm -rf bin sbin usr etc lib lib64`,
 		func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
-			r := b.Run(via, "/busybox", "cat", ourLibs+"/../../../../dev/gpuhook/report.json", "/dev/nvidia2")
+			r := b.Run(via, "/busybox", "cat", usualLibs+"/../../../../dev/gpuhook/report.json", "/dev/nvidia2")
 			contains(t, r.Stdout+r.Stderr, `"warnings": []`, "No such device or address")
 		})
 
@@ -148,7 +149,7 @@ func TestShadowingLibraryIsNamed(t *testing.T) {
 	h := simtest.New(t, simhost.Options{})
 	const stubs = "/usr/local/cuda/lib64/stubs"
 	script := "mkdir -p ." + stubs + "; cp " + systemDir + "/libdl.so.2 ." + stubs + "/libcuda.so; ln -s libcuda.so ." + stubs + "/libcuda.so.1"
-	eachImage(t, h, "a stub first", env(gpu0, "LD_LIBRARY_PATH="+stubs+":"+ourLibs), script, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
+	eachImage(t, h, "a stub first", env(gpu0, "LD_LIBRARY_PATH="+stubs+":"+usualLibs), script, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
 		contains(t, warned(t, b, via, "library-shadowed"), stubs+"/libcuda.so.1", "error 34")
 		equal(t, "the real loader agrees", b.Sh(via, loaded("libcuda.so.1")), stubs+"/libcuda.so")
 	})
@@ -156,7 +157,7 @@ func TestShadowingLibraryIsNamed(t *testing.T) {
 	eachImage(t, h, "the host's driver in a volume", env(cudaImageEnv(gpu0)...), volume, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
 		bind(b, b.Dir+"/gke", "/usr/local/nvidia", "ro")
 		warned(t, b, via)
-		equal(t, "the real loader agrees", b.Sh(via, loaded("libcuda.so.1")), hostLibrary(t, ourLibs, "libcuda"))
+		equal(t, "the real loader agrees", b.Sh(via, loaded("libcuda.so.1")), hostLibrary(t, usualLibs, "libcuda"))
 	})
 	eachImage(t, h, "a stub last", env(gpu0, "LD_LIBRARY_PATH=/"+systemDir+":"+stubs), script, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
 		warned(t, b, via)

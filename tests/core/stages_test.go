@@ -37,7 +37,7 @@ func TestEveryStageAndKindOfRoot(t *testing.T) {
 	for name, options := range kinds {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			options.Env = []string{gpu0}
+			options.Env = []string{gpu0, allCaches}
 			h := simtest.New(t, simhost.Options{})
 			simtest.Each(t, vias, func(t *testing.T, via simhost.Via) {
 				b := h.With(t).NewBundle(options)
@@ -113,8 +113,10 @@ func TestNothingIsLeftBehind(t *testing.T) {
 		simtest.Check(t, b.Call(via, "delete", "--force", b.ID).Err())
 		equal(t, "mounts", h.Sh(listMounts), strings.TrimSpace(before))
 
-		files := h.Sh("cd " + b.Layer + "; find . ! -type d ! -type l | sort; find . -name '*535.*'")
+		// Of the driver, only links stay. TestLinksOfAnOlderDriverAreRemoved is about those with its version in their name.
+		files := h.Sh("cd " + b.Layer + "; find . ! -type d ! -type l ! -path './usr/local/include/nvtx3/*' | sort; find . ! -type l -name '*535.*'")
 		equal(t, "files in the layer", files, "./etc/ld.so.cache\n./etc/ld.so.conf.d/0-gpuhook.conf")
+		h.Sh("diff -r /usr/local/cuda/include/nvtx3 " + b.Layer + "/usr/local/include/nvtx3")
 	})
 }
 
@@ -123,7 +125,7 @@ func TestRestartChangesNothingMore(t *testing.T) {
 	h := simtest.New(t, simhost.Options{})
 	simtest.Each(t, simtest.Doors(), func(t *testing.T, via simhost.Via) {
 		h := h.With(t)
-		b := h.NewBundle(env(gpu0))
+		b := h.NewBundle(env(gpu0, allCaches))
 		snapshot := "cd " + b.Layer + "; find . | sort; md5sum etc/ld.so.cache"
 		first, layer := b.Sh(via, mainJob), h.Sh(snapshot)
 		equal(t, "second start", b.Sh(via, mainJob), strings.TrimSpace(first))

@@ -30,7 +30,7 @@ func TestCachesServeTheUserThatRootBecomes(t *testing.T) {
 	t.Parallel()
 	h := simtest.New(t, simhost.Options{})
 	const image = "install -d -o 1000 -g 1000 home/app ../v; install -d -m 1777 var/tmp"
-	options := env(gpu0, "HOME=/home/app", "HF_HOME=/v/hf", "NUMBA_CACHE_DIR=/var/tmp/numba")
+	options := env(gpu0, allCaches, "HOME=/home/app", "HF_HOME=/v/hf", "NUMBA_CACHE_DIR=/var/tmp/numba")
 	eachImage(t, h, "root that may switch", options, image, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
 		bind(b, b.Dir+"/v", "/v")
 		giveCapabilities(b, "CAP_DAC_OVERRIDE", "CAP_SETUID", "CAP_SETGID")
@@ -42,7 +42,8 @@ func TestCachesServeTheUserThatRootBecomes(t *testing.T) {
 	eachImage(t, h, "root that may not", options, image, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
 		bind(b, b.Dir+"/v", "/v")
 		giveCapabilities(b, "CAP_DAC_OVERRIDE")
-		equal(t, "owners", b.Sh(via, "stat -c %u:%a ~/.cache /v/hf /var/tmp/numba"), "0:755\n0:755\n0:755")
+		// In a volume the hook has only the process's rights, so there the owner stays root.
+		equal(t, "owners", b.Sh(via, "stat -c %u:%a ~/.cache /v/hf /var/tmp/numba"), "1000:755\n0:755\n0:1777")
 	})
 }
 

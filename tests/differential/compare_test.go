@@ -126,9 +126,12 @@ func (c *comparison) compareFiles() (found []string) {
 	w := walk{layers: c.host.layers, stored: map[string]string{}}
 	c.host.With(c.t).Do(func() error {
 		for dir, tool := range c.tools {
-			matches, err := filepath.Glob(fmt.Sprintf("/var/cache/gpuhook/caches/%d._.%s.*/tools/%s", c.uid, c.gpu.ID, tool))
-			if w.err = errors.Join(w.err, err); len(matches) > 0 {
-				w.stored[dir] = matches[0]
+			// The directory of a user whom root may become has that user's number after its name.
+			for _, name := range []string{tool, tool + "@*"} {
+				matches, err := filepath.Glob(fmt.Sprintf("/var/cache/gpuhook/caches/%d._.%s.*/tools/%s", c.uid, c.gpu.ID, name))
+				if w.err = errors.Join(w.err, err); len(matches) > 0 {
+					w.stored[dir] = matches[0]
+				}
 			}
 		}
 		w.visit("/", place{c.plain.Rootfs, c.plain.Layer}, place{c.gpu.Rootfs, c.gpu.Layer}, file{})

@@ -28,7 +28,7 @@ var permitted = []struct {
 		variables: []string{"USER", "TORCHINDUCTOR_CACHE_DIR", "TRITON_LIBCUDA_PATH"}, only: simhost.Shim,
 	},
 	{
-		reason: "Programs find the driver and the headers through links and the loader's files, and those need directories.",
+		reason: "The layer gets links to the driver, the loader's files, copies of the NVTX headers, and the directories for those.",
 		file: func(_ *comparison, m mismatch) bool {
 			// A directory that is there before the script makes it also gets what an earlier "chown -R" gave.
 			return isGPUFile(m) || m.holdsGPU && (m.plain == file{} || m.plain.kind == directory && !m.inImage)
@@ -56,15 +56,22 @@ var permitted = []struct {
 // unwritableError matches the failures from which a GPU request may rescue a script.
 var unwritableError = regexp.MustCompile(`Permission denied|Read-only file system|No usable temporary directory`)
 
+const (
+	// driverDir is the mount point of the driver's files.
+	driverDir = "/.gpuhook"
+	headerDir = "/usr/local/include/nvtx3"
+)
+
 // loaderFiles list the driver's libraries. ldconfig writes the last one, with their inodes.
 var loaderFiles = []string{"/etc/ld.so.cache", "/etc/ld.so.conf.d/0-gpuhook.conf", "/var/cache/ldconfig/aux-cache"}
 
-// isGPUFile accepts a link only where the run without a GPU has nothing, so that none stands in for a script's file.
+// isGPUFile accepts a link or a header only where the run without a GPU has nothing, so that none stands in for a script's file.
 func isGPUFile(m mismatch) bool {
 	if slices.Contains(loaderFiles, m.path) {
 		return m.gpu.kind == "file"
 	}
-	return m.plain == file{} && m.gpu.kind == link && (within(m.gpu.content, "/dev/gpuhook") || within(m.gpu.content, "/usr/local/nvidia"))
+	return m.plain == file{} && (m.gpu.kind == link && within(m.gpu.content, driverDir) ||
+		m.gpu.kind == directory && (m.path == driverDir || m.path == headerDir) || m.gpu.kind == "file" && within(m.path, headerDir))
 }
 
 // isProvided accepts a directory that is extra, or has another owner or mode, unless

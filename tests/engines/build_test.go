@@ -20,8 +20,8 @@ const (
 int main(void) { nvtxRangePushA("work"); printf("NVTX %d\n", NVTX_VERSION); nvtxRangePop(); return 0; }
 `
 	compile = "RUN gcc -o /app /app.c -ldl\n"
-	// findOurFiles lists what must not stay in an image, empty mount points included.
-	findOurFiles = `find / -xdev ! -type d ! -type l \( -path '*nvidia*' -o -name 'libcuda*' -o -path '*nvtx*' \)`
+	// findOurFiles lists what must not stay in an image, empty mount points included. The headers are whole copies.
+	findOurFiles = `find / -xdev ! -type d ! -type l \( -path '*nvidia*' -o -name 'libcuda*' -o -path '*nvtx*' -size 0 \)`
 )
 
 func (h *host) expectNoFilesOfOurs(command []string) {
@@ -76,6 +76,15 @@ func (h *host) expectBuilds(b builder) {
 	if len(h.machine.GPUs) > 0 {
 		h.expectBuild(b, "with the driver", asCUDAImage+compile+
 			"RUN test -s /usr/local/nvidia/lib64/libcuda.so.1 && test $("+strings.ReplaceAll(simhost.OpenScript("/dev/nvidia2"), "\n", " ")+") = allowed\n")
+		// The last step has no GPU, and so sees only what the layers hold.
+		h.expectBuild(b, "a model in a new user's home", asCUDAImage+compile+`ENV HF_HOME=/home/app/.cache/hf
+RUN mkdir -p /home && mkdir /home/app && chown -R 1000 /home/app /usr/local && echo app:x:1000:1000::/home/app:/bin/sh >>/etc/passwd
+USER app
+RUN mkdir -p $HF_HOME && echo weights >$HF_HOME/model && echo mine >/usr/local/include/nvtx3/nvToolsExt.h
+USER 0
+ENV NVIDIA_VISIBLE_DEVICES=void
+RUN grep weights $HF_HOME/model && grep mine /usr/local/include/nvtx3/nvToolsExt.h
+`)
 		return
 	}
 	h.expectFailedBuild(b, "not asked", compile, "nvToolsExt.h: No such file")

@@ -21,7 +21,7 @@ var (
 
 const (
 	gpu0    = "NVIDIA_VISIBLE_DEVICES=0"
-	ourLibs = "/usr/local/nvidia/lib64"
+	ourLibs = "/.gpuhook/lib64"
 )
 
 // answer is the documented JSON, and the text for the same question.

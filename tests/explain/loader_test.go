@@ -54,7 +54,7 @@ func TestPicksAgreeWithTheLoader(t *testing.T) {
 		want, says            string
 	}{
 		"by the cache":         {devices: "0", says: "by the loader cache the host's " + simhost.DriverDir + "/libcuda.so." + m.DriverVersion},
-		"a CUDA image's path":  {devices: "0", path: "/usr/local/nvidia/lib:" + ourLibs, says: "by LD_LIBRARY_PATH"},
+		"a CUDA image's path":  {devices: "0", path: "/usr/local/nvidia/lib:/usr/local/nvidia/lib64", says: "by LD_LIBRARY_PATH"},
 		"a read-only mount":    {devices: "0", readOnly: true, want: "warning:link", says: "/dev/gpuhook/lib64/libcuda.so.1"},
 		"a stub first":         {devices: "0", path: "/" + stubs + ":" + ourLibs, script: stub, want: shadowed, says: "stub, which is only for linking (CUDA error 34)"},
 		"a stub behind a link": {devices: "0", path: "/x", script: stub + "ln -s " + stubs + " x", want: shadowed, says: "CUDA error 34"},

@@ -21,7 +21,7 @@ func TestThePlanIsWhatTheContainerGets(t *testing.T) {
 	b := newBundle(t, h, simhost.BundleOptions{Env: []string{"NVIDIA_VISIBLE_DEVICES=1,2:1", "NVIDIA_REQUIRE_CUDA=cuda>=12.0"}, UID: 1234})
 	a := askBundle(t, h, b, viaShim).has().says("through the shim: gets 2 GPUs", "devices 1,2:1 from NVIDIA_VISIBLE_DEVICES",
 		"capabilities compute,utility default", "requires cuda>=12.0 from NVIDIA_REQUIRE_CUDA", "1 3 "+m.GPUs[1].UUID, m.GPUs[2].MIG[1].UUID,
-		"/dev/nvidia3 195:3 GPU 1", "Programs in /usr/local/nvidia/bin nvidia-smi for utility nvidia-debugdump", "NVTX headers /usr/local/include/nvtx3", "Skipped")
+		"/dev/nvidia3 195:3 GPU 1", "Programs in /.gpuhook/bin nvidia-smi for utility nvidia-debugdump", "NVTX headers /usr/local/include/nvtx3", "Skipped")
 	if want := fmt.Sprintf("[{1 3 %s []} {2 0 %s [%s]}]", m.GPUs[1].UUID, m.GPUs[2].UUID, m.GPUs[2].MIG[1].UUID); fmt.Sprint(a.GPUs) != want {
 		t.Errorf("got the GPUs %v, want %s", a.GPUs, want)
 	}
@@ -211,6 +211,9 @@ func TestRootfs(t *testing.T) {
 	h.Sh("cd " + b.Rootfs + "; mkdir -p home/ada; chgrp 60 home/ada; chmod 770 home/ada; echo staff:x:60:ada >>etc/group\n" +
 		"echo ada:x:1500:1500::/home/ada:/bin/sh >etc/shells; ln -sf /etc/shells etc/passwd")
 	base := []string{"--rootfs", b.Rootfs, "-e", gpu0, "--shm-size", "1g"}
+	if a := ask(t, h, append(base, "--user", "ada")...).has(); len(a.Caches) > 0 {
+		t.Errorf("by default it gets %v", a.Caches)
+	}
 	for args, want := range map[string]string{
 		"--user ada":              "/home/ada/.cache create /home/ada/.cache/torch/kernels create []",
 		"--user 1500":             "/home/ada/.cache create /home/ada/.cache/torch/kernels create []",
@@ -220,7 +223,7 @@ func TestRootfs(t *testing.T) {
 		"--user ada --read-only":  "/home/ada/.cache tmpfs",
 		"-u ada -e HF_HOME=/a,b=": "/a,b= create",
 	} {
-		a := ask(t, h, append(base, strings.Fields(args)...)...).has()
+		a := ask(t, h, append(base, strings.Fields(args+" -e GPUHOOK_CACHE=on")...)...).has()
 		var got string
 		for _, c := range a.Caches {
 			got += c.Path + " " + c.Action + " "

@@ -187,7 +187,7 @@ func (n *node) want(t *testing.T, id string, want has) {
 			case $(` + simhost.OpenScript("/dev/$node") + `) in allowed) gpus="$gpus $node";; missing) ;; *) gpus="$gpus $node:denied";; esac
 		done
 		is() { if [ "$@" ]; then echo true; else echo false; fi; }
-		echo "{\"GPUs\": \"${gpus# }\", \"Drivers\": $(grep -c ' /usr/local/nvidia ' /proc/mounts || true),
+		echo "{\"GPUs\": \"${gpus# }\", \"Drivers\": $(grep -c ' /.gpuhook ' /proc/mounts || true),
 			\"NVTX\": $(is -s /usr/local/include/nvtx3/nvToolsExt.h), \"Cache\": $(is -d /root/.cache/torch/kernels)}"
 		[ ! -d /usr/local/nvidia ] || [ -s /usr/local/nvidia/lib64/libcuda.so.1 ]`
 	var got has

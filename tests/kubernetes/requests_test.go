@@ -194,7 +194,7 @@ func testProcess(t *testing.T, n *node) {
 		RunAsUser: &runtimeapi.Int64Value{Value: 1234}, RunAsGroup: &runtimeapi.Int64Value{Value: 5678}, ReadonlyRootfs: true,
 	}}
 	id := n.cri.RunPod(t, &podConfig{}, "").Start(t, c)
-	got := n.cri.Sh(t, id, `node=$(ls /dev/dri/render*); `+simhost.OpenScript("$node")+`touch "$TORCHINDUCTOR_CACHE_DIR/x"; echo "$TORCHINDUCTOR_CACHE_DIR"`)
+	got := n.cri.Sh(t, id, `node=$(ls /dev/dri/render*); `+simhost.OpenScript("$node")+`mkdir -p "$TORCHINDUCTOR_CACHE_DIR"; touch "$TORCHINDUCTOR_CACHE_DIR/x"; echo "$TORCHINDUCTOR_CACHE_DIR"`)
 	if want := "allowed\n/home/app/.cache/torchinductor\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

@@ -55,11 +55,11 @@ func TestLoaderReadsTheMergedCache(t *testing.T) {
 		via := simhost.Via{Door: simhost.Prestart}
 		after := resolve(b, via)
 		for _, name := range []string{nvml, "libcuda.so.1"} {
-			if want := "/usr/local/nvidia/lib64/" + name; after[name] != want {
+			if want := "/.gpuhook/lib64/" + name; after[name] != want {
 				t.Errorf("%s is %q, want %s", name, after[name], want)
 			}
 		}
-		maps.DeleteFunc(after, func(_, path string) bool { return strings.HasPrefix(path, "/usr/local/nvidia/") })
+		maps.DeleteFunc(after, func(_, path string) bool { return strings.HasPrefix(path, "/.gpuhook/") })
 		if delete(before, nvml); !maps.Equal(after, before) {
 			t.Errorf("other names:\n got %v\nwant %v", after, before)
 		}

@@ -45,6 +45,24 @@ func (r *Root) UserAccess(unsafePath string, mode uint32) (allowed, known bool) 
 // AsUser runs f, whose reads through the Root then have only the rights of the container's process.
 func (r *Root) AsUser(f func() error) error { return r.asUser(f) }
 
+// AsOwner runs f, and what that creates as the container's root gets this owner and group instead.
+func (r *Root) AsOwner(uid, gid uint32, f func() error) error {
+	root := r.options.Owner
+	if root == nil || root.UID == uid && root.GID == gid {
+		return f()
+	}
+	// From inside a user namespace, an owner that it lacks shows only when this fails.
+	if other := (&Credentials{UID: uid, GID: gid, Capabilities: AllCapabilities}); other.assume() == nil {
+		r.options.Owner = other
+	}
+	err := r.options.Owner.assume()
+	if err == nil {
+		err = f()
+	}
+	r.options.Owner = root
+	return errors.Join(err, root.assume())
+}
+
 // MkdirForUser creates what is missing of a directory for the container's process.
 // In a volume it has only that process's rights. What exists is left as it is.
 func (r *Root) MkdirForUser(unsafePath string) error {

@@ -4,4 +4,4 @@ chown -R user:user /usr/local
 make -s -C /usr/src/greet install
 install -D -m 644 /usr/src/greet/greet.h /usr/local/include/nvtx3/greet.h
 #: check 1000
-find /usr/local -type f -printf '%u %p\n' | sort
+find /usr/local -type f -name "*greet*" -printf '%u %p\n' | sort
