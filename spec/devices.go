@@ -1,12 +1,13 @@
 package spec
 
 import (
-	"fmt"
 	"maps"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
 )
 
 const (
@@ -29,12 +30,19 @@ func (p *parser) devices(grants []string) {
 		return
 	}
 	origin, ids := p.environmentDevices()
-	if len(ids) == 0 || slices.ContainsFunc(ids, func(id string) bool { return strings.EqualFold(id, "void") }) {
+	if len(ids) == 0 {
+		if !p.policy.VolumeMounts && slices.ContainsFunc(p.bundle.Config.Mounts, isListed) {
+			p.ignore("the mounts under %s ask for devices, but [request] volume-mounts is off, so the container gets no GPU", deviceListDir)
+		}
+		return
+	}
+	if slices.ContainsFunc(ids, func(id string) bool { return strings.EqualFold(id, "void") }) {
 		return
 	}
 	if !p.trustsEnvironment() {
-		p.Ignored = append(p.Ignored, fmt.Sprintf("%s asks for %s, but [request] environment is %q on this host, so the container gets no GPU",
-			origin, brief(strings.Join(ids, ",")), p.policy.Environment))
+		p.ignore("%s asks for %s, but [request] environment is %q on this host, so the container gets no GPU; "+
+			"ask for a CDI device such as nvidia.com/gpu=0, or set %s=void to ask for none",
+			origin, brief(strings.Join(ids, ",")), p.policy.Environment, visibleDevices)
 		return
 	}
 	if ids[0] == deviceListDir {
@@ -66,7 +74,7 @@ func (p *parser) choose(origin string, ids []string) bool {
 	}
 	for _, id := range ids {
 		if kind, name, qualified := strings.Cut(id, "="); qualified && ourCDIKind(kind) {
-			id = name
+			id = strings.TrimSpace(name)
 		}
 		// In a mixed list the first of these two words decides.
 		switch strings.ToLower(id) {
@@ -84,6 +92,7 @@ func (p *parser) choose(origin string, ids []string) bool {
 
 // ourCDIKind recognises the CDI kinds whose device names are GPU ids.
 func ourCDIKind(kind string) bool {
+	kind = strings.ToLower(strings.TrimSpace(kind))
 	return kind == "nvidia.com/gpu" || strings.HasSuffix(kind, ".nvidia.com/gpu")
 }
 
@@ -104,15 +113,20 @@ func (p *parser) annotatedDevices() []string {
 	return ids
 }
 
+func isListed(m specs.Mount) bool {
+	return path.Clean(m.Source) == "/dev/null" && strings.HasPrefix(path.Clean(m.Destination), deviceListDir+"/")
+}
+
 func (p *parser) mountedIDs() (devices, channels []string) {
 	if !p.policy.VolumeMounts {
 		return nil, nil
 	}
+	var foreign []string
 	for _, m := range p.bundle.Config.Mounts {
-		id, listed := strings.CutPrefix(path.Clean(m.Destination), deviceListDir+"/")
-		if !listed || path.Clean(m.Source) != "/dev/null" {
+		if !isListed(m) {
 			continue
 		}
+		id := strings.TrimPrefix(path.Clean(m.Destination), deviceListDir+"/")
 		if channel, ok := strings.CutPrefix(id, "imex/"); ok {
 			channels = append(channels, channel)
 			continue
@@ -123,12 +137,15 @@ func (p *parser) mountedIDs() (devices, channels []string) {
 				name = parts[0] + "/" + parts[1] + "=" + parts[2]
 			}
 			if kind, _, _ := strings.Cut(name, "="); !ourCDIKind(kind) {
-				p.Ignored = append(p.Ignored, fmt.Sprintf("the mount list names the CDI device %s, which is not an NVIDIA GPU; pass it to the engine", brief(name)))
+				foreign = append(foreign, name)
 				continue
 			}
 			id = name
 		}
 		devices = append(devices, id)
+	}
+	if len(foreign) > 0 {
+		p.ignore("the mount list names the CDI device %s, which is not an NVIDIA GPU; pass it to the engine", brief(strings.Join(foreign, ",")))
 	}
 	return devices, channels
 }
@@ -164,7 +181,13 @@ func (p *parser) trustsEnvironment() bool {
 
 // extraDevices reads the requests for nodes other than GPUs.
 func (p *parser) extraDevices() {
-	enabled := func(key string) bool { return strings.EqualFold(p.get(key), "enabled") }
+	enabled := func(key string) bool {
+		on, valid := parseSwitch(p.get(key))
+		if !valid {
+			p.ignore("%s=%s is neither enabled nor disabled, so it gives no device", key, brief(p.get(key)))
+		}
+		return on
+	}
 	p.NVSwitch, p.GDS = enabled("NVIDIA_NVSWITCH"), enabled("NVIDIA_GDS")
 	p.GDRCopy, p.MOFED = enabled("NVIDIA_GDRCOPY"), enabled("NVIDIA_MOFED")
 	p.MIGConfig = p.migCapability("NVIDIA_MIG_CONFIG_DEVICES")
@@ -194,10 +217,10 @@ func (p *parser) imexChannels() {
 		origin, ids, trusted = key, splitList(p.get(key)), p.trustsEnvironment()
 	}
 	switch {
-	case len(ids) == 0:
+	case len(ids) == 0, strings.EqualFold(ids[0], "none"), strings.EqualFold(ids[0], "void"):
 		return
 	case !p.policy.IMEXChannels || !trusted:
-		p.Ignored = append(p.Ignored, origin+" is ignored, by [request] imex-channels or environment on this host")
+		p.ignore("%s is ignored, by [request] imex-channels or environment on this host", origin)
 		return
 	case len(ids) > maxIDs:
 		p.fail("%s: more channels than the limit of %d", origin, maxIDs)
@@ -208,7 +231,7 @@ func (p *parser) imexChannels() {
 			// A channel shares memory between hosts, so each is asked for by number.
 			p.IMEXChannels = nil
 			if word == "all" {
-				p.Ignored = append(p.Ignored, origin+": all grants no channel; list them by number")
+				p.ignore("%s: all grants no channel; list them by number", origin)
 			}
 			return
 		}

@@ -3,7 +3,6 @@ package spec
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -32,6 +31,8 @@ type Policy struct {
 	IMEXChannels          bool     `toml:"imex-channels"`
 	// Cache is CacheNeeded if it is empty.
 	Cache CacheMode `toml:"cache"`
+	// RefuseIgnored makes an error of a request for devices that would otherwise be ignored.
+	RefuseIgnored bool `toml:"refuse-ignored"`
 }
 
 // DefaultPolicy returns the rules of a host with no settings.
@@ -63,6 +64,8 @@ type Request struct {
 	GDS          bool  `json:"gds,omitempty"`
 	GDRCopy      bool  `json:"gdrcopy,omitempty"`
 	MOFED        bool  `json:"mofed,omitempty"`
+	// CSVMounts is set by NVIDIA_REQUIRE_JETPACK=csv-mounts=all.
+	CSVMounts bool `json:"csvMounts,omitempty"`
 
 	NVTX  bool `json:"nvtx"`
 	Cache bool `json:"cache"`
@@ -74,7 +77,7 @@ type Request struct {
 	// Origins says where the devices, capabilities, nvtx, cache and optional
 	// parts came from, under those keys.
 	Origins map[string]string `json:"origins,omitempty"`
-	// Ignored holds a sentence for each thing asked that the policy sets aside.
+	// Ignored holds a sentence for each thing asked that the policy sets aside, or that means nothing.
 	Ignored []string `json:"ignored,omitempty"`
 }
 
@@ -100,6 +103,7 @@ func (b *Bundle) Request(policy Policy, grant ...string) (Request, error) {
 	}
 	p.NVTX = p.toggle("nvtx", "GPUHOOK_NVTX", p.Driver, "on or off")
 	p.cache()
+	p.unknownVariables()
 	return p.Request, p.err
 }
 
@@ -114,6 +118,18 @@ type parser struct {
 func (p *parser) fail(format string, args ...any) {
 	if p.err == nil {
 		p.err = fmt.Errorf(format, args...)
+	}
+}
+
+// ignore records a request for devices that will not be met. An engine shows no
+// warning to the person who started the container, so the policy can refuse instead.
+func (p *parser) ignore(format string, args ...any) {
+	message := fmt.Sprintf(format, args...)
+	switch {
+	case p.policy.RefuseIgnored:
+		p.fail("refused by [request] refuse-ignored: %s", message)
+	case !slices.Contains(p.Ignored, message):
+		p.Ignored = append(p.Ignored, message)
 	}
 }
 
@@ -132,23 +148,21 @@ func (p *parser) bounded(what, value string) string {
 		p.fail("%s is longer than the limit of %d KiB", what, maxValue>>10)
 		return ""
 	}
-	return strings.TrimSpace(value)
+	return clean(value)
 }
 
 func (p *parser) toggle(part, key string, otherwise bool, valid string) bool {
 	value := p.get(key)
 	p.Origins[part] = key
-	switch strings.ToLower(value) {
-	case "":
+	if value == "" {
 		p.Origins[part] = "default"
 		return otherwise
-	case "on", "1", "true", "yes":
-		return true
-	case "off", "0", "false", "no":
-	default:
+	}
+	on, ok := parseSwitch(value)
+	if !ok {
 		p.fail("%s=%s is not valid: use %s", key, brief(value), valid)
 	}
-	return false
+	return on
 }
 
 // Capabilities returns the driver capabilities that a container can ask for.
@@ -190,12 +204,19 @@ const legacyOrigin = "legacy CUDA image (CUDA_VERSION without NVIDIA_REQUIRE_CUD
 
 // legacyImage recognises CUDA images from before the NVIDIA_* variables.
 func (p *parser) legacyImage() bool {
-	return p.bundle.Getenv("CUDA_VERSION") != "" && p.bundle.Getenv("NVIDIA_REQUIRE_CUDA") == ""
+	// No limit applies here, as the container may turn out to ask for nothing.
+	return clean(p.bundle.Getenv("CUDA_VERSION")) != "" && clean(p.bundle.Getenv("NVIDIA_REQUIRE_CUDA")) == ""
 }
 
 func (p *parser) requirements() {
-	if off, _ := strconv.ParseBool(p.get("NVIDIA_DISABLE_REQUIRE")); off || !p.policy.CheckRequirements {
+	p.CSVMounts = strings.EqualFold(clean(p.bundle.Getenv("NVIDIA_REQUIRE_JETPACK")), "csv-mounts=all")
+	const disable = "NVIDIA_DISABLE_REQUIRE"
+	disabled, valid := parseSwitch(p.get(disable))
+	if disabled || !p.policy.CheckRequirements {
 		return
+	}
+	if !valid {
+		p.Ignored = append(p.Ignored, fmt.Sprintf("%s=%s is neither 1 nor 0, so the requirements are checked", disable, brief(p.get(disable))))
 	}
 	seen := map[string]bool{}
 	for _, entry := range slices.Backward(p.bundle.Config.Process.Env) {
