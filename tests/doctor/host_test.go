@@ -115,6 +115,16 @@ func TestHostFaultsAndTheirFixes(t *testing.T) {
 		{name: "a missing library", fault: "mv " + libcuda + " /tmp/lib", want: "warning:driver", says: "libcuda", mend: "mv /tmp/lib " + libcuda},
 
 		{name: "a misspelt key", fault: "printf '[nvml]\\ntimeuot = 1' >" + ours, want: "error:settings", says: "$ sudoedit " + ours, mend: "rm " + ours},
+		{name: "a dangling link", fault: "ln -s /mnt/gone " + ours, want: "error:settings", says: "remove the link $ namei -l " + ours, mend: "rm " + ours},
+		{name: "the toolkit's dangling link", fault: "ln -s /mnt/gone " + theirs, want: "error:settings", says: "$ namei -l " + theirs, mend: "rm " + theirs},
+		{
+			name: "ignored requests", fault: "echo 'request.environment = \"privileged\"' >" + ours, want: "warning:settings", says: "refuse-ignored = true",
+			mend: "echo request.refuse-ignored = true >>" + ours, tidy: "rm " + ours,
+		},
+		{
+			name: "requests that the toolkit's file ignores", fault: "echo accept-nvidia-visible-devices-envvar-when-unprivileged = false >" + theirs,
+			want: "warning:settings", says: "under [request] $ sudoedit " + ours, mend: "echo request.refuse-ignored = true >" + ours, tidy: "rm " + ours + " " + theirs,
+		},
 		{name: "no headers in the folder", fault: "echo 'nvtx.folder = \"/tmp\"' >" + ours, want: "warning:nvtx", says: "[nvtx] folder is /tmp", mend: "rm " + ours},
 		{name: "the toolkit's restriction", fault: "echo 'nvidia-container-runtime.mode = \"cdi\"' >" + theirs, want: "error:settings", says: "$ sudoedit " + theirs, mend: "rm " + theirs},
 		{name: "the toolkit's other key", fault: "echo 'nvidia-container-cli.user = \"a:b\"' >" + theirs, want: "warning:settings", says: "no equivalent", mend: "rm " + theirs},

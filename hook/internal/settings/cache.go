@@ -20,10 +20,10 @@ func validAllowShared(value any) error {
 	case []any:
 		for _, item := range value {
 			if name, _ := item.(string); !spec.ValidCacheName(name) {
-				return fmt.Errorf("[cache] allow-shared: %#v is not a name of 1 to 63 letters, digits, '-' or '_' in quotes; to allow every name, write true in place of the list", item)
+				return fmt.Errorf("%#v is not a name of 1 to 63 letters, digits, '-' or '_' in quotes; to allow every name, write true in place of the list", item)
 			}
 		}
 		return nil
 	}
-	return fmt.Errorf(`[cache] allow-shared: %#v is neither true nor false, without quotes, nor a list such as ["a", "b"]`, value)
+	return fmt.Errorf(`%#v is neither true nor false, without quotes, nor a list such as ["a", "b"]`, value)
 }

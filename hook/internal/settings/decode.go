@@ -4,38 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"reflect"
 	"strings"
-	"syscall"
 	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 	"github.com/pelletier/go-toml/v2"
-
-	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
 )
-
-const maxFile = 1 << 20
-
-// readText reads a file as editors save it.
-func readText(file string) ([]byte, error) {
-	f, err := hostfile.Open(file, syscall.O_RDONLY|syscall.O_NONBLOCK)
-	if err != nil {
-		return nil, errors.Unwrap(err)
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFile+1))
-	switch {
-	case err != nil:
-		return nil, errors.Unwrap(err)
-	case len(data) > maxFile:
-		return nil, errors.New("larger than the limit of 1 MiB")
-	case bytes.HasPrefix(data, []byte("\xff\xfe")), bytes.HasPrefix(data, []byte("\xfe\xff")):
-		return nil, errors.New("line 1: the file is UTF-16; save it as UTF-8")
-	}
-	return bytes.TrimPrefix(data, []byte("\xef\xbb\xbf")), nil
-}
 
 // decodeStrict refuses unknown keys, since a misspelt restriction would
 // otherwise be no restriction.
@@ -46,6 +21,14 @@ func decodeStrict(data []byte, s *Settings) error {
 		line, _ := first.Position()
 		key := strings.Join(first.Key(), ".")
 		return fmt.Errorf("line %d: unknown key %q; the nearest is %q", line, key, nearest(key))
+	}
+	if _, located := errors.AsType[*toml.DecodeError](err); err != nil && !located {
+		// The library gives no position for a bare number that is not a Duration or a Size.
+		for _, st := range split(data) {
+			if alone := toml.Unmarshal(st.alone, new(Settings)); alone != nil && alone.Error() == err.Error() {
+				return fmt.Errorf("line %d: %w", st.first, badValue{st.key, err})
+			}
+		}
 	}
 	return withLine(err, data)
 }
@@ -68,7 +51,10 @@ func withLine(err error, data []byte) error {
 				cause = fmt.Sprintf("%U is a no-break space or a typographic quote; type a plain one", c)
 			}
 		}
-		return fmt.Errorf("line %d: %s: %.80q", line, cause, bytes.TrimSpace(lines[line-1]))
+		cause = fmt.Sprintf("%s: %.80q", cause, bytes.TrimSpace(lines[line-1]))
+	}
+	if key := split(data).keyAt(line); key != "" {
+		cause += fmt.Sprintf(", in %.100s", label(key))
 	}
 	return fmt.Errorf("line %d: %s", line, cause)
 }

@@ -4,12 +4,8 @@
 package settings
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/gpuhook/gpuhook/hook/internal/driver"
@@ -62,7 +58,7 @@ type Settings struct {
 		Config string `toml:"config"`
 	} `toml:"toolkit"`
 
-	// File and ToolkitFile are the files that were read, if any.
+	// File and ToolkitFile are the files that were read or found broken, if any.
 	File        string `toml:"-"`
 	ToolkitFile string `toml:"-"`
 	// Notes has a sentence for each of the toolkit's keys that is set and has no equivalent.
@@ -94,129 +90,59 @@ func Defaults() Settings {
 // exists. With an error it returns the defaults, or as much as could be read,
 // so that a caller can still serve containers that ask for nothing.
 func Load(ours, toolkit []string) (Settings, error) {
-	file, data, err := readFirst(ours)
-	if err != nil {
-		return Defaults(), err
-	}
 	s := Defaults()
-	if err := s.overlay(file, data); err != nil {
-		// A misspelt key must not switch the runtime under running containers.
-		kept := Defaults()
-		if theirs, text, _ := readFirst(toolkit); theirs != "" && s.Toolkit.Config == "" {
-			inherited := Defaults()
-			_ = inherited.inherit(theirs, text) // Our own error is the one to report.
-			kept.Runtime = inherited.Runtime
-		}
-		var own Settings
-		if _ = decodeStrict(data, &own); len(own.Runtime.Programs) > 0 {
-			kept.Runtime = own.Runtime
-		}
-		return kept, err
+	file, data, err := readFirst(ours)
+	if err == nil {
+		err = s.overlay(file, data)
 	}
-	switch s.Toolkit.Config {
+	if err != nil {
+		s = salvage(data, toolkit)
+		s.File = file
+		return s, fmt.Errorf("read settings %s: %w", file, err)
+	}
+	theirs, text, err := readFirst(toolkitFiles(s.Toolkit.Config, toolkit))
+	if theirs == "" {
+		if named := s.Toolkit.Config; named != "" && named != "none" {
+			// A misspelt path would drop the restrictions in the file that was meant.
+			err = fmt.Errorf(`read settings %s: line %d: [toolkit] config: %s does not exist; correct the path, or write "none"`,
+				file, split(data).lineOf("toolkit.config"), named)
+		}
+		return s, err
+	}
+	s = Defaults()
+	s.ToolkitFile = theirs
+	if err == nil {
+		err = s.inherit(text)
+	}
+	if err != nil {
+		err = fmt.Errorf(`read the toolkit's settings %s: %w (to ignore that file, set config = "none" under [toolkit] in gpuhook's settings)`, theirs, err)
+	}
+	return s, errors.Join(err, s.overlay(file, data))
+}
+
+// toolkitFiles applies [toolkit] config to the usual places of the toolkit's settings.
+func toolkitFiles(named string, usual []string) []string {
+	switch named {
 	case "":
+		return usual
 	case "none":
-		return s, nil
-	default:
-		toolkit = []string{s.Toolkit.Config}
+		return nil
 	}
-	theirs, text, err := readFirst(toolkit)
-	if err == nil && theirs == "" && s.Toolkit.Config != "" {
-		// A misspelt path would drop the restrictions in the file that was meant.
-		err = fmt.Errorf(`read settings %s: [toolkit] config: %s does not exist; correct the path, or write "none"`, file, s.Toolkit.Config)
-	}
-	if err != nil || theirs == "" {
-		return s, err
-	}
-	merged := Defaults()
-	inherited := merged.inherit(theirs, text)
-	if err := merged.overlay(file, data); err != nil {
-		return s, err
-	}
-	return merged, inherited
+	return []string{named}
 }
 
 // overlay sets the keys that our file names.
 func (s *Settings) overlay(file string, data []byte) error {
-	if file != "" {
-		s.File = file
-		if err := decodeStrict(data, s); err != nil {
-			return fmt.Errorf("read settings %s: %w", file, err)
-		}
+	if file == "" {
+		return nil
 	}
-	if err := s.validate(); err != nil {
-		return fmt.Errorf("read settings %s: %w", cmp.Or(s.ToolkitFile, file), err)
+	s.File = file
+	if err := decodeStrict(data, s); err != nil {
+		return err
 	}
-	return nil
-}
-
-func readFirst(files []string) (file string, data []byte, err error) {
-	for _, file := range files {
-		data, err := readText(file)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		if err != nil {
-			return "", nil, fmt.Errorf("read settings %s: %w", file, err)
-		}
-		return file, data, nil
+	err := s.validate()
+	if bad, ok := errors.AsType[badValue](err); ok {
+		return fmt.Errorf("line %d: %w", split(data).lineOf(bad.key), bad)
 	}
-	return "", nil, nil
-}
-
-func (s *Settings) validate() error {
-	for _, entry := range s.Driver.Extra {
-		if err := entry.Validate(); err != nil {
-			return fmt.Errorf("[[driver.extra]]: %w", err)
-		}
-	}
-	problems := []error{
-		oneOf("[log] level", []string{"error", "warning", "info", "debug"}, s.Log.Level),
-		oneOf("[request] environment", []spec.Trust{spec.TrustAlways, spec.TrustPrivileged, spec.TrustNever}, s.Request.Environment),
-		oneOf("[request] default-capabilities", spec.Capabilities(), s.Request.DefaultCapabilities...),
-		oneOf("[request] allowed-capabilities", spec.Capabilities(), s.Request.AllowedCapabilities...),
-		oneOf("[request] cache", []spec.CacheMode{spec.CacheNeeded, spec.CacheAll, spec.CacheOff, spec.CacheNever}, s.Request.Cache),
-		oneOf("[devices] failed", []string{"refuse", "skip"}, s.Devices.Failed),
-		absolute("[log] file", s.Log.File),
-		absolute("[driver] root", s.Driver.Root),
-		absolute("[driver] device-root", s.Driver.DeviceRoot),
-		absolute("[driver] library-dirs", s.Driver.LibraryDirs...),
-		absolute("[nvtx] folder", s.NVTX.Folder),
-		absolute("[cache] folder", s.Cache.Folder),
-		validAllowShared(s.Cache.AllowShared),
-	}
-	if s.Toolkit.Config != "none" {
-		problems = append(problems, absolute("[toolkit] config", s.Toolkit.Config))
-	}
-	if len(s.Runtime.Programs) == 0 {
-		problems = append(problems, errors.New(`[runtime] programs is empty: name a runtime, such as ["runc"]`))
-	}
-	if s.NVML.Timeout.Duration == 0 {
-		problems = append(problems, errors.New(`[nvml] timeout is 0: give NVML some time, such as "60s"`))
-	}
-	for _, err := range problems {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func oneOf[T ~string](key string, valid []T, values ...T) error {
-	for _, value := range values {
-		if !slices.Contains(valid, value) {
-			return fmt.Errorf("%s: %q is not one of %q", key, value, valid)
-		}
-	}
-	return nil
-}
-
-// absolute refuses relative paths: a hook's working folder is the bundle.
-func absolute(key string, paths ...string) error {
-	for _, path := range paths {
-		if path != "" && !filepath.IsAbs(path) {
-			return fmt.Errorf("%s: %q is not an absolute path", key, path)
-		}
-	}
-	return nil
+	return err
 }

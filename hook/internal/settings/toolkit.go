@@ -1,7 +1,6 @@
 package settings
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -13,26 +12,23 @@ import (
 	"github.com/gpuhook/gpuhook/spec"
 )
 
-// inherit takes over the keys of NVIDIA's toolkit. It sets all that it can
+// inherit takes over the keys in ToolkitFile. It sets all that it can
 // even when it returns an error.
-func (s *Settings) inherit(file string, data []byte) error {
-	s.ToolkitFile = file
-	refuse := func(err error) error {
-		return fmt.Errorf(`read the toolkit's settings %s: %w (to ignore that file, set config = "none" under [toolkit] in gpuhook's settings)`, file, err)
-	}
+func (s *Settings) inherit(data []byte) error {
 	var tables map[string]any
-	if err := toml.Unmarshal(data, &tables); err != nil {
-		return refuse(withLine(err, data))
-	}
-	values := map[string]any{}
-	flatten(values, "", tables)
 	var first error
+	values := map[string]any{}
+	if err := toml.Unmarshal(data, &tables); err != nil {
+		first, values = withLine(err, data), split(data).values()
+	} else {
+		flatten(values, "", tables)
+	}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		switch err := s.inheritKey(key, values[key]); {
 		case errors.Is(err, errNoEquivalent):
-			s.Notes = append(s.Notes, fmt.Sprintf("%s in %s has no equivalent in gpuhook and is ignored", key, file))
+			s.Notes = append(s.Notes, fmt.Sprintf("%s in %s has no equivalent in gpuhook and is ignored", key, s.ToolkitFile))
 		case err != nil && first == nil:
-			first = refuse(fmt.Errorf("%s = %v: %w", key, values[key], err))
+			first = fmt.Errorf("line %d: %s = %v: %w", split(data).lineOf(key), key, values[key], err)
 		}
 	}
 	return first
@@ -85,15 +81,18 @@ func (s *Settings) inheritKey(key string, value any) error {
 		return setText(new(string))
 	case "supported-driver-capabilities":
 		names := commaList(strings.ToLower(text))
-		if err := cmp.Or(setText(new(string)), oneOf("capability", append(spec.Capabilities(), "all"), names...)); err != nil {
+		if err := setText(new(string)); err != nil {
 			return err
+		}
+		if err := oneOf(append(spec.Capabilities(), "all"), names...); err != nil {
+			return fmt.Errorf("capability: %w", err)
 		}
 		if !slices.Contains(names, "all") {
 			s.Request.AllowedCapabilities = names
 		}
 		return nil
 	case "nvidia-container-cli.root":
-		if err := absolute("folder", text); text == "/" || err != nil {
+		if err := absolute(text); text == "/" || err != nil {
 			return err
 		}
 		return setText(&s.Driver.Root)
@@ -103,7 +102,7 @@ func (s *Settings) inheritKey(key string, value any) error {
 		return setBool(&s.Devices.EditCgroup, !on)
 	case "nvidia-container-runtime.debug":
 		// Such a log would land in each bundle. It is not worth a refusal.
-		if absolute("file", text) != nil {
+		if absolute(text) != nil {
 			return errNoEquivalent
 		}
 		return setText(&s.Log.File)
@@ -124,6 +123,8 @@ func (s *Settings) inheritKey(key string, value any) error {
 	case "nvidia-container-runtime.modes.legacy.cuda-compat-mode":
 		s.Driver.ForwardCompat = s.Driver.ForwardCompat && text != "disabled"
 		return setText(new(string))
+	case "nvidia-container-runtime.modes.jit-cdi.nvcdi-disable-hooks":
+		return s.inheritDisabledHooks(key, value)
 	case "features.disable-cuda-compat-lib-hook":
 		return setBool(&s.Driver.ForwardCompat, s.Driver.ForwardCompat && !on)
 	case "features.disable-imex-channel-creation":
@@ -146,6 +147,28 @@ func (s *Settings) inheritRuntimes(value any) error {
 	}
 	for _, item := range list {
 		s.Runtime.Programs = append(s.Runtime.Programs, fmt.Sprint(item))
+	}
+	return nil
+}
+
+// inheritDisabledHooks turns off what gpuhook does in place of the toolkit's CDI hooks.
+func (s *Settings) inheritDisabledHooks(key string, value any) error {
+	switch value.(type) {
+	case []any, string:
+	default:
+		return errors.New("expected a list")
+	}
+	for _, name := range commaList(strings.Join(textsOr(value, nil), ",")) {
+		switch name {
+		case "all":
+			s.Devices.MaskProc, s.Driver.ForwardCompat = false, false
+		case "disable-device-node-modification":
+			s.Devices.MaskProc = false
+		case "enable-cuda-compat":
+			s.Driver.ForwardCompat = false
+		default:
+			s.Notes = append(s.Notes, fmt.Sprintf("%s in %s lists %q, which has no equivalent in gpuhook and is ignored", key, s.ToolkitFile, name))
+		}
 	}
 	return nil
 }

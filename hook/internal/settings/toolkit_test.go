@@ -80,3 +80,20 @@ func TestToolkitRefusalsNameTheKey(t *testing.T) {
 		}
 	}
 }
+
+func TestToolkitsDisabledHooks(t *testing.T) {
+	const table, key = "nvidia-container-runtime.modes.jit-cdi", "nvcdi-disable-hooks"
+	for value, change := range map[string]func(*Settings){
+		"[]":                                   func(*Settings) {},
+		"['disable-device-node-modification']": func(s *Settings) { s.Devices.MaskProc = false },
+		"'disable-device-node-modification'":   func(s *Settings) { s.Devices.MaskProc = false },
+		"['enable-cuda-compat']":               func(s *Settings) { s.Driver.ForwardCompat = false },
+		"['all']":                              func(s *Settings) { s.Devices.MaskProc, s.Driver.ForwardCompat = false, false },
+		"['update-ldcache', 'disable-device-node-modification']": func(s *Settings) {
+			s.Devices.MaskProc, s.Notes = false, []string{table + "." + key}
+		},
+	} {
+		check(t, "", "["+table+"]\n"+key+" = "+value, change)
+	}
+	check(t, "devices.mask-proc = true", table+"."+key+" = ['disable-device-node-modification']", func(*Settings) {})
+}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/cdi"
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/spec"
 )
 
 const settingsFile = "/etc/gpuhook/config.toml"
@@ -29,7 +30,12 @@ func (v *visit) checkSettings(context.Context) {
 		if s.ToolkitFile != "" && strings.Contains(err.Error(), s.ToolkitFile) {
 			file = s.ToolkitFile
 		}
-		v.fail("settings", edit(file), "every request for a GPU is refused: %v", err)
+		fix := edit(file)
+		if _, err := os.Stat(file); err != nil {
+			// There is nothing to edit. This shows each symlink on the way to the file.
+			fix = "namei -l " + quote(file)
+		}
+		v.fail("settings", fix, "every request for a GPU is refused: %v", err)
 	case s.File == "" && s.ToolkitFile == "":
 		v.ok("settings", "there is no file, so the defaults apply")
 	default:
@@ -37,6 +43,10 @@ func (v *visit) checkSettings(context.Context) {
 	}
 	for _, note := range s.Notes {
 		v.warn("settings", edit(s.ToolkitFile), "%s", note)
+	}
+	if r := s.Request; r.Environment != spec.TrustAlways && !r.RefuseIgnored {
+		v.warn("settings", edit(cmp.Or(s.File, settingsFile)), "[request] environment is %q, so a container that may not ask by --gpus or NVIDIA_VISIBLE_DEVICES "+
+			"starts without a GPU, and only a log says why; to refuse it with the reason, set refuse-ignored = true under [request]", r.Environment)
 	}
 	if off := func(h *hook.Host) bool { return !h.Settings.Devices.EditCgroup }; off(v.host) && os.Geteuid() == 0 {
 		v.warn("settings", edit(v.fileThatSets(off)), "[devices] edit-cgroup is off, or the toolkit's no-cgroups is on, so under the hook alone "+
