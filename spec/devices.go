@@ -31,7 +31,7 @@ func (p *parser) devices(grants []string) {
 	}
 	origin, ids := p.environmentDevices()
 	if len(ids) == 0 {
-		if !p.policy.VolumeMounts && slices.ContainsFunc(p.bundle.Config.Mounts, isListed) {
+		if p.policy.RefuseIgnored && !p.policy.VolumeMounts && slices.ContainsFunc(p.bundle.Config.Mounts, isListed) {
 			p.ignore("the mounts under %s ask for devices, but [request] volume-mounts is off, so the container gets no GPU", deviceListDir)
 		}
 		return

@@ -123,7 +123,6 @@ func TestRefuseIgnored(t *testing.T) {
 		"unprivileged":          {[]string{all}, nil, `asks for "all", but [request] environment is "privileged"`},
 		"optional":              {[]string{all, "GPUHOOK_OPTIONAL=1"}, nil, "[request] environment"},
 		"legacy image":          {[]string{"CUDA_VERSION=8.0"}, nil, "legacy CUDA image"},
-		"a list of mounts":      {nil, listing("/dev/null", "0"), "[request] volume-mounts is off"},
 		"IMEX beside a grant":   {[]string{"NVIDIA_IMEX_CHANNELS=0"}, granting("0"), "NVIDIA_IMEX_CHANNELS is ignored"},
 		"every IMEX channel":    {[]string{all, "NVIDIA_IMEX_CHANNELS=all"}, privileged, "list them by number"},
 		"a malformed switch":    {[]string{all, "NVIDIA_GDS=enabeld"}, privileged, "NVIDIA_GDS"},
@@ -145,5 +144,16 @@ func TestRefuseIgnored(t *testing.T) {
 				t.Errorf("with refuse-ignored: got %v", err)
 			}
 		})
+	}
+}
+
+func TestRefuseIgnoredListOfMounts(t *testing.T) {
+	policy := DefaultPolicy()
+	policy.RefuseIgnored = true
+	if _, err := bundleOf(t, nil, listing("/dev/null", "0")).Request(policy); err == nil || !strings.Contains(err.Error(), "[request] volume-mounts is off") {
+		t.Errorf("a list alone: got %v", err)
+	}
+	if _, err := bundleOf(t, []string{oneGPU}, listing("/dev/null", "0")).Request(policy); err != nil {
+		t.Errorf("a list beside the variable: got %v", err)
 	}
 }
