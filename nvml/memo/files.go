@@ -106,6 +106,9 @@ func (d Dir) write(name string, data []byte) error {
 // out a value while the rest wait and then Load it. The lock only saves work:
 // after an error, carry on without it. unlock is never nil. A process that dies
 // releases its locks.
+//
+// If the entry could not be stored, as on a full disk, the lock is given up at
+// once: the rest would wait for nothing, and then take their turns one by one.
 func (d Dir) Lock(name string, wait time.Duration) (unlock func(), err error) {
 	if !d.enabled() || d.ReadOnly {
 		return func() {}, nil
@@ -114,7 +117,42 @@ func (d Dir) Lock(name string, wait time.Duration) (unlock func(), err error) {
 	if err != nil {
 		return func() {}, fmt.Errorf("lock %s in %s: %w", name, d.Path, err)
 	}
+	if err := d.tryStore(name); err != nil {
+		f.Close()
+		return func() {}, fmt.Errorf("lock %s in %s: it cannot be stored: %w", name, d.Path, err)
+	}
 	return func() { f.Close() }, nil
+}
+
+// trialSize is more than the inventory of the largest host takes.
+const trialSize = 64 << 10
+
+// tryStore goes through the steps of write without replacing the entry, which
+// others may still be using. Only a real write finds every limit: free blocks
+// and inodes, quotas, and the size of a file.
+func (d Dir) tryStore(name string) error {
+	dirfd, err := d.open(name, false)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dirfd)
+	var st unix.Stat_t
+	if unix.Fstatat(dirfd, name, &st, unix.AT_SYMLINK_NOFOLLOW) == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR {
+		return unix.EISDIR
+	}
+	fd, err := unix.Openat(dirfd, ".", unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		// The caller holds the lock, so nobody else uses this name.
+		fd, err = unix.Openat(dirfd, name+".trial", unix.O_CREAT|unix.O_EXCL|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
+		_ = unix.Unlinkat(dirfd, name+".trial", 0) // This also clears away what a killed process left.
+	}
+	if err != nil {
+		return err
+	}
+	f := os.NewFile(uintptr(fd), name)
+	defer f.Close()
+	_, err = f.Write(make([]byte, trialSize))
+	return err
 }
 
 func (d Dir) lock(name string, wait time.Duration) (*os.File, error) {
