@@ -77,6 +77,7 @@ uninstall_all() {
 	[ -f "$manifest" ] || die "$manifest is missing: give the PREFIX and DESTDIR that gpuhook was installed with"
 	[ -w "$root/bin" ] || die "$root is not writable: use sudo"
 	if [ -z "$destdir" ] && [ -x "$root/bin/gpuhook" ] && [ -x "$root/share/gpuhook/deregister" ]; then
+		"$root/bin/gpuhook" warn-of-containers "$root/bin/gpuhook-runtime" || echo "warning: running containers were not checked" >&2
 		"$root/share/gpuhook/deregister" "$root/bin" nvidia
 		"$root/share/gpuhook/deregister" "$root/bin" all
 	fi
