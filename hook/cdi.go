@@ -65,14 +65,16 @@ func (h *Host) CDI(dryRun bool) (*CDI, error) {
 	c := &CDI{}
 	paths := func(gpus ...nvml.GPU) (paths []string, err error) {
 		nodes, _, err := host.Nodes(d, driver.NodeRequest{GPUs: gpus, DryRun: dryRun})
+		if err == nil && !dryRun {
+			changes := driver.Changes{Host: host}
+			nodes, _, err = changes.MakeNodes(nodes)
+			changes.LinkDevChar(nodes)
+		}
 		for _, n := range nodes {
 			// Rootless runc binds the host's file of the same path, whatever the spec says.
 			if n.HostPath == n.Path && !slices.Contains(c.Nodes, n.Path) {
 				paths = append(paths, n.Path)
 			}
-		}
-		if !dryRun {
-			_ = host.LinkDevChar(nodes) // As in Edits: the hook tells systemd if this fails.
 		}
 		return paths, err
 	}

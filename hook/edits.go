@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpuhook/gpuhook/hook/internal/devcgroup"
+	"github.com/gpuhook/gpuhook/hook/internal/driver"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -32,7 +33,8 @@ func wouldWait() error { return errWouldWait }
 
 // Edits returns what to add to a spec: device nodes and rules, which systemd
 // then knows of, a few variables, and the hook that does the rest. For a
-// container that asks for nothing they are empty.
+// container that asks for nothing they are empty. It may load a kernel module,
+// but nodes that the host lacks are made by the hook, once that accepts the container.
 //
 // If the bundle has no folder, its rootfs is taken not to be mounted yet. The
 // image is then left to the hook, and only variables that do not depend on it are added.
@@ -70,9 +72,6 @@ func (h *Host) Edits(b *spec.Bundle, options EditOptions) (spec.Edits, *Plan, er
 		return spec.Edits{}, p.Plan, err
 	}
 	p.addDevices(&edits)
-	// Older runc tells systemd only of devices that have such a link. If one
-	// cannot be made, the hook tells systemd itself.
-	_ = h.driverHost(false).LinkDevChar(p.Nodes)
 	p.lap("edits")
 	return edits, p.Plan, nil
 }
@@ -119,11 +118,13 @@ func (p *planner) addDevices(edits *spec.Edits) {
 	for _, d := range linux.Devices {
 		present[d.Path] = true
 	}
+	userNamespace := slices.ContainsFunc(linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == specs.UserNamespace })
 	for _, n := range p.Nodes {
 		major, minor := int64(n.Major), int64(n.Minor)
 		// In a user namespace runc binds the host's file of the same path, so a
-		// node that is elsewhere on the host is left to the hook.
-		if !present[n.Path] && n.HostPath == n.Path {
+		// node that is elsewhere on the host, or not there yet, is left to the hook.
+		bindFails := userNamespace && driver.Unmade(n)
+		if !present[n.Path] && n.HostPath == n.Path && !bindFails {
 			mode := os.FileMode(n.Mode)
 			edits.Devices = append(edits.Devices, specs.LinuxDevice{
 				Path: n.Path, Type: "c", Major: major, Minor: minor, FileMode: &mode, UID: &n.UID, GID: &n.GID,
@@ -136,7 +137,7 @@ func (p *planner) addDevices(edits *spec.Edits) {
 		}
 	}
 	// A user namespace may have no such owner, and its nodes are bound anyway.
-	if slices.ContainsFunc(linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == specs.UserNamespace }) {
+	if userNamespace {
 		for i := range edits.Devices {
 			edits.Devices[i].UID, edits.Devices[i].GID = nil, nil
 		}

@@ -67,10 +67,15 @@ func absent(err error) bool {
 		errors.Is(err, nvml.ErrNoLibrary) || errors.Is(err, nvml.ErrNotLoaded)
 }
 
-// withoutDriver drops the driver from the plan, for an optional request.
+// withoutDriver drops the driver from the plan, for an optional request. The
+// notes from planGPUs go with it, and those about the request stay.
 func (p *planner) withoutDriver(why error) {
-	p.driver, p.driverFiles, p.GPUs, p.Nodes, p.Warnings = nil, nil, nil, nil, nil
+	p.driver, p.driverFiles, p.GPUs, p.Nodes = nil, nil, nil, nil
 	p.DriverVersion, p.CUDAVersion = "", ""
+	p.Warnings = slices.DeleteFunc(p.Warnings, func(n Note) bool {
+		return slices.Contains([]string{"gpu-failed", "mig-no-instance", "driver-part-missing", "cuda-visible-devices"}, n.Code)
+	})
+	p.Skipped = slices.DeleteFunc(p.Skipped, func(n Note) bool { return n.Code == "driver" })
 	p.warn("no-gpu", "starting without a GPU, as the request is optional: %v", why)
 }
 
@@ -99,6 +104,9 @@ func (p *planner) planGPUs() error {
 	}
 	d, err := host.FindFor(used)
 	p.lap("driver")
+	if err == nil {
+		err = d.CheckVersions(wanted)
+	}
 	if err != nil {
 		return refuse("driver", err)
 	}
@@ -136,16 +144,21 @@ func (p *planner) planGPUs() error {
 		files = append(files, profile)
 	}
 	p.driverFiles = files
-	for _, s := range slices.Concat(skipped, more) {
+	p.noteSkipped(slices.Concat(skipped, more))
+	p.checkCUDAVisibleDevices()
+	p.lap("nodes")
+	return nil
+}
+
+// noteSkipped reports the parts of the driver that the container does not get.
+func (p *planner) noteSkipped(parts []driver.Skip) {
+	for _, s := range parts {
 		if s.Warn {
 			p.warn("driver-part-missing", "%s: %s", s.Name, s.Reason)
 		} else {
 			p.skip("driver", "%s: %s", s.Name, s.Reason)
 		}
 	}
-	p.checkCUDAVisibleDevices()
-	p.lap("nodes")
-	return nil
 }
 
 func (p *planner) recall(d *driver.Driver) (*nvml.Inventory, error) {

@@ -1,12 +1,14 @@
 package hook
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gpuhook/gpuhook/hook/internal/devcgroup"
+	"github.com/gpuhook/gpuhook/hook/internal/driver"
 	"github.com/gpuhook/gpuhook/nvml"
 	"github.com/gpuhook/gpuhook/spec"
 )
@@ -26,6 +28,7 @@ type Container struct {
 // Prepare is the hook: it gives a container everything that it asks for, at the
 // stage that the Host was loaded for. A container that asks for nothing, or is
 // prepared already, is left as it is; so is one that is refused by the planner.
+// A refusal leaves nothing in the host's /dev but the nodes that a module always has.
 func (h *Host) Prepare(c Container) (*Plan, error) {
 	p := h.newPlanner(c.Bundle)
 	inside := h.options.Stage == spec.CreateContainer
@@ -48,6 +51,7 @@ func (h *Host) Prepare(c Container) (*Plan, error) {
 		return p.Plan, err
 	}
 	again := false
+	made := &hostNodes{Changes: driver.Changes{Host: h.driverHost(false)}}
 	err = h.enter(c, func(at entered) error {
 		p.root, p.ids = at.root, at.ids
 		p.lap("enter")
@@ -61,8 +65,11 @@ func (h *Host) Prepare(c Container) (*Plan, error) {
 		if err := p.planContainer(); err != nil {
 			return err
 		}
-		// The cgroup is the host's, so it is opened from a thread that still is.
-		open := func() error { return p.openCgroup(c.PID, inside) }
+		// The nodes and the cgroup are the host's, so they are changed from a thread that still is.
+		if err := onOtherThread(func() error { return p.makeHostNodes(made) }); err != nil {
+			return err
+		}
+		open := func() error { return p.openCgroup(c.PID, inside, made) }
 		// Inside, its rules bind us too, and on v1 systemd denies even mknod
 		// while it rewrites them. So they must wait for the files.
 		if inside {
@@ -72,6 +79,9 @@ func (h *Host) Prepare(c Container) (*Plan, error) {
 		go func() { granted <- open() }()
 		return p.apply(func() error { return <-granted })
 	})
+	if err != nil {
+		made.Undo()
+	}
 	if again {
 		p.Plan = &Plan{Request: p.Request, Steps: p.Steps}
 	}
@@ -79,16 +89,15 @@ func (h *Host) Prepare(c Container) (*Plan, error) {
 }
 
 // openCgroup lets the container use its nodes, where the spec does not yet.
-func (p *planner) openCgroup(pid int, inside bool) error {
+func (p *planner) openCgroup(pid int, inside bool, made *hostNodes) error {
 	if len(p.Nodes) == 0 || !p.host.Settings.Devices.EditCgroup {
 		return nil
 	}
 	if !p.host.rootless {
-		devices := make([]devcgroup.Device, len(p.Nodes))
-		for i, n := range p.Nodes {
-			devices[i] = devcgroup.Device{Major: n.Major, Minor: n.Minor}
-		}
-		return devcgroup.Container{PID: pid, Inside: inside, Spec: p.bundle.Config.Linux}.Grant(devices)
+		c := devcgroup.Container{PID: pid, Inside: inside, Spec: p.bundle.Config.Linux}
+		// systemd goes first, because it answers by rewriting the cgroup's rules.
+		untold := p.tellSystemd(c, made)
+		return cmp.Or(c.Grant(cgroupDevices(p.Nodes)), untold)
 	}
 	// Only the host's root can change device rules, so a rootless runtime has
 	// set none. At createContainer we may be under those of one that is root.

@@ -1,6 +1,10 @@
 package hook
 
 import (
+	"fmt"
+	"slices"
+	"strings"
+
 	"github.com/gpuhook/gpuhook/hook/internal/driver"
 	"github.com/gpuhook/gpuhook/nvml"
 )
@@ -13,7 +17,8 @@ type Survey struct {
 	Version string
 	// Root is the folder that the driver was found under.
 	Root string
-	// Missing names the parts that a container with the default capabilities would be warned of.
+	// Missing names the parts that a container with the default capabilities would be warned of,
+	// and the libraries of another driver version for which other capabilities would be refused.
 	Missing []string
 
 	// Inventory is NVML's answer. It is nil if InventoryError is set.
@@ -26,11 +31,14 @@ type Survey struct {
 }
 
 // Survey finds the driver as a start would, and asks NVML afresh. It changes
-// nothing. It fails only if no driver can be used, with [nvml.ErrMismatch] if no
-// library is of the module's version.
+// nothing. It fails only if no driver can be used, with [nvml.ErrMismatch] if a
+// library that CUDA or the default capabilities need is not of the module's version.
 func (h *Host) Survey() (*Survey, error) {
 	host := h.driverHost(true)
 	d, err := host.Find()
+	if err == nil {
+		err = d.CheckVersions(slices.Concat(h.Settings.Request.DefaultCapabilities, []string{"compute"}))
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -40,6 +48,14 @@ func (h *Host) Survey() (*Survey, error) {
 		if part.Warn {
 			s.Missing = append(s.Missing, part.Name+": "+part.Reason)
 		}
+	}
+	for _, m := range d.Mismatches {
+		asked := strings.Join(m.Capabilities, " or ")
+		if m.Is32 {
+			asked = "compat32 with " + asked
+		}
+		s.Missing = append(s.Missing, fmt.Sprintf("%s: the host has version %s, but the running driver is %s, so a request for %s is refused",
+			m.Library(), m.Version, d.Version, asked))
 	}
 	// Even without NVML, the control nodes can be checked.
 	request := driver.NodeRequest{Capabilities: []string{"compute"}, DryRun: true}

@@ -79,6 +79,8 @@ type Driver struct {
 	// Files holds the files of every capability; Select picks a container's.
 	Files   []File
 	Skipped []Skip
+	// Mismatches are what CheckVersions refuses.
+	Mismatches []Mismatch
 
 	host Host
 	// devices holds the device patterns of a Tegra's lists.

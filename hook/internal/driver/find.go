@@ -220,6 +220,9 @@ func (s *search) findNVML() error {
 			return nil
 		}
 	}
+	if m, found := s.mismatch("libnvidia-ml", false); found {
+		return m.against(s.d.Version)
+	}
 	return fmt.Errorf("find %s: %w; reinstall the driver's package with NVML (libnvidia-ml1 on Debian), or set [driver] library-dirs", name, cause)
 }
 

@@ -153,6 +153,10 @@ func (s *search) addCatalogue() {
 			if !s.addLibrary(s.lookup(name), capabilities, Usual) && i == 0 {
 				s.skip(name, s.whyMissing(name), true, row.Capability)
 			}
+			if s.essential(row.Capability, name) {
+				s.noteMismatch(name, false, capabilities)
+				s.noteMismatch(name, true, capabilities)
+			}
 		}
 		for _, name := range row.Programs {
 			s.addProgram(name, row.Capability, false)
@@ -183,6 +187,8 @@ func (s *search) addExtra() {
 			}
 			if !s.addLibrary(found, capabilities, reason) {
 				s.skip(name, missing, true, row.Capability)
+				stem, _ := splitName(path.Base(name))
+				s.noteMismatch(stem, false, capabilities)
 			}
 		}
 		for _, name := range row.Programs {
@@ -250,6 +256,7 @@ func (s *search) addDependency(name string, user File) int {
 	i := s.library(name, user.Is32)
 	if i < 0 {
 		s.skip(name, fmt.Sprintf("needed by %s: %s", user.Name, s.whyMissing(stem)), !user.Is32, user.Capabilities...)
+		s.noteMismatch(stem, user.Is32, user.Capabilities)
 	}
 	return i
 }

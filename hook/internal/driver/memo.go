@@ -12,7 +12,7 @@ import (
 const (
 	memoName = "driver"
 	// memoFormat changes with the rules of the search.
-	memoFormat = 4
+	memoFormat = 5
 )
 
 // A record is a Driver as the memo keeps it.

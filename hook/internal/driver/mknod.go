@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math/rand/v2"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,6 +25,8 @@ type wantedNode struct {
 	anyone bool
 	// capability is the file in /proc/driver/nvidia that has a MIG node's mode.
 	capability string
+	// optional and perRequest are as in unmadeNode.
+	optional, perRequest bool
 }
 
 // major returns the major that the kernel gave a character device.
@@ -135,12 +135,13 @@ func (s *nodeSet) checkMajor(n Node, device string) error {
 
 // want is need for a node that a container can do without.
 func (s *nodeSet) want(w wantedNode) {
+	w.optional = true
 	if err := s.need(w); err != nil {
 		s.skip(w.path, err.Error(), true)
 	}
 }
 
-// need adds a node, and makes it first if it is missing or has stale numbers.
+// need adds a node, and marks it as unmade if it is missing or has stale numbers.
 func (s *nodeSet) need(w wantedNode) error {
 	access := uint32(unix.R_OK | unix.W_OK)
 	if w.capability != "" {
@@ -166,8 +167,11 @@ func (s *nodeSet) need(w wantedNode) error {
 	}
 	if s.dryRun {
 		n.Reason += " (a real start makes this node)"
-	} else if err := s.create(n, w.module); err != nil {
-		return err
+	} else {
+		if err := s.load(w.module); err != nil {
+			return err
+		}
+		n.unmade = &unmadeNode{mode: n.Mode, uid: n.UID, gid: n.GID, optional: w.optional, perRequest: w.perRequest}
 	}
 	if !slices.ContainsFunc(s.nodes, func(old Node) bool { return old.Path == n.Path }) {
 		s.nodes = append(s.nodes, n)
@@ -204,68 +208,13 @@ func mknodCommand(n Node, module string) string {
 	return "sudo " + strings.Join(steps, " && sudo ")
 }
 
-func (s *nodeSet) create(n Node, module string) error {
-	if _, err := os.Stat(s.host.onSystem("/sys/module", strings.ReplaceAll(module, "-", "_"))); module != "" && err != nil {
-		if err := s.host.modprobe(s.root, module); err != nil {
-			return err
-		}
+// load loads a module, if one is named and it is not loaded yet.
+func (s *nodeSet) load(module string) error {
+	if module == "" {
+		return nil
 	}
-	err := replace(n.HostPath, func(temp string) error {
-		if err := unix.Mknod(temp, unix.S_IFCHR, int(unix.Mkdev(n.Major, n.Minor))); err != nil {
-			return err
-		}
-		return errors.Join(os.Chown(temp, int(n.UID), int(n.GID)), os.Chmod(temp, fs.FileMode(n.Mode)))
-	})
-	if err != nil {
-		return fmt.Errorf("make node %s: %w", n.HostPath, err)
+	if _, err := os.Stat(s.host.onSystem("/sys/module", strings.ReplaceAll(module, "-", "_"))); err == nil {
+		return nil
 	}
-	return nil
-}
-
-// replace puts what create makes at name in one step, so that starts which
-// run side by side never see it half done.
-func replace(name string, create func(temp string) error) error {
-	dir := path.Dir(name)
-	// The runtime's umask must not hide the folder from other users.
-	if err := os.Mkdir(dir, 0o755); err == nil {
-		if err := os.Chmod(dir, 0o755); err != nil {
-			return err
-		}
-	} else if !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	temp := path.Join(dir, ".gpuhook-"+strconv.FormatUint(rand.Uint64(), 36))
-	err := create(temp)
-	if err == nil {
-		err = os.Rename(temp, name)
-	}
-	if err != nil {
-		_ = os.Remove(temp) // It may never have been made.
-	}
-	return err
-}
-
-// LinkDevChar gives each node its /dev/char/MAJOR:MINOR link on the host.
-// systemd knows a unit's devices by those names, and drops the ones that it
-// can't find when it reloads. Only the real root user has anything to do.
-func (h Host) LinkDevChar(nodes []Node) error {
-	var errs []error
-	for _, n := range nodes {
-		link := h.onSystem("/dev/char", fmt.Sprintf("%d:%d", n.Major, n.Minor))
-		var st unix.Stat_t
-		if unix.Stat(link, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFCHR && st.Rdev == unix.Mkdev(n.Major, n.Minor) {
-			continue
-		}
-		if !realRoot() {
-			return nil
-		}
-		target, err := filepath.Rel(path.Dir(link), n.HostPath)
-		if err == nil {
-			err = replace(link, func(temp string) error { return os.Symlink(target, temp) })
-		}
-		if err != nil {
-			errs = append(errs, fmt.Errorf("link %s to %s: %w", link, n.HostPath, err))
-		}
-	}
-	return errors.Join(errs...)
+	return s.host.modprobe(s.root, module)
 }

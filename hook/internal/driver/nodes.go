@@ -24,6 +24,9 @@ type Node struct {
 	Reason   string
 	// Links are further paths in the container that lead to the node.
 	Links []string
+
+	// unmade is nil if the host has the node.
+	unmade *unmadeNode
 }
 
 // NodeRequest is what a container was granted.
@@ -35,7 +38,7 @@ type NodeRequest struct {
 	MIGConfig, MIGMonitor         bool
 	IMEXChannels                  []int
 	NVSwitch, GDS, GDRCopy, MOFED bool
-	// DryRun changes nothing on the host: no module is loaded, no node made.
+	// DryRun loads no module.
 	DryRun bool
 }
 
@@ -60,8 +63,8 @@ type nodeSet struct {
 }
 
 // Nodes returns the device nodes of a request. With LoadModules, the real root
-// user loads the modules and makes the nodes that are missing; for anyone else
-// the error has the command. No node is ever opened.
+// user loads the modules, and gets the missing nodes too, for [Changes.MakeNodes]
+// to make; for anyone else the error has the command. No node is made or opened.
 func (h Host) Nodes(d *Driver, r NodeRequest) ([]Node, []Skip, error) {
 	s := &nodeSet{host: h, root: d.Root, devRoot: h.devRoot(d.Root), dryRun: r.DryRun}
 	r.Capabilities = implied(r.Capabilities)
@@ -163,7 +166,7 @@ func (s *nodeSet) addMIG(r NodeRequest) error {
 		}
 		err := s.need(wantedNode{
 			path: fmt.Sprintf("/dev/nvidia-caps/nvidia-cap%d", minor), major: major, minor: minor,
-			reason: c.reason, capability: c.file,
+			reason: c.reason, capability: c.file, perRequest: true,
 		})
 		if err != nil {
 			return err
@@ -193,7 +196,7 @@ func (s *nodeSet) addIMEX(r NodeRequest) error {
 		}
 		err := s.need(wantedNode{
 			path: fmt.Sprintf("/dev/nvidia-caps-imex-channels/channel%d", channel), major: major, minor: uint32(channel),
-			reason: fmt.Sprintf("IMEX channel %d", channel),
+			reason: fmt.Sprintf("IMEX channel %d", channel), perRequest: true,
 		})
 		if err != nil {
 			return fmt.Errorf("%w%s", err, hint)

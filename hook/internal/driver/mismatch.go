@@ -1,0 +1,108 @@
+package driver
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpuhook/gpuhook/nvml"
+)
+
+// Mismatch is a library that some capabilities need, and that the host has only
+// in another version than the running module's. Drivers come in several
+// packages, so this is the state of a host in the middle of an upgrade.
+type Mismatch struct {
+	// Name is the library's, such as "libcuda".
+	Name string
+	// Source is the host path of the file that has the other Version.
+	Source, Version string
+	// Is32 marks a 32-bit library, which matters only with compat32.
+	Is32         bool
+	Capabilities []string
+}
+
+// CheckVersions returns an error that wraps [nvml.ErrMismatch] if these
+// capabilities need a library that is installed only for another driver.
+func (d *Driver) CheckVersions(capabilities []string) error {
+	if len(d.Mismatches) == 0 {
+		return nil
+	}
+	capabilities = implied(capabilities)
+	for _, m := range d.Mismatches {
+		if overlap(m.Capabilities, capabilities) && (!m.Is32 || slices.Contains(capabilities, compat32)) {
+			return m.against(d.Version)
+		}
+	}
+	return nil
+}
+
+func (m Mismatch) against(running string) error {
+	return fmt.Errorf("%w: the running kernel module is %s, but the host has %s only in version %s (%s); "+
+		"finish the upgrade and then reboot or reload the nvidia modules, or install the libraries of %[2]s",
+		nvml.ErrMismatch, running, m.Library(), m.Version, m.Source)
+}
+
+// Library names the library for a message.
+func (m Mismatch) Library() string {
+	if m.Is32 {
+		return "the 32-bit " + m.Name
+	}
+	return m.Name
+}
+
+// mismatch tells whether the native or the 32-bit build of a library is
+// installed for another driver and not for the running one.
+func (s *search) mismatch(stem string, is32 bool) (m Mismatch, found bool) {
+	if !slices.ContainsFunc(s.candidates[stem], s.otherDriver) {
+		return m, false
+	}
+	for _, c := range s.candidates[stem] {
+		// A file that cannot be read may be half unpacked. It counts as native.
+		o, err := readObject(c.source)
+		switch {
+		case err != nil && is32, err == nil && (o.is32 != is32 || s.d.NVML != "" && !o.runsBeside(s.d.Machine)):
+		case c.version() == s.d.Version:
+			return Mismatch{}, false
+		case !found && s.otherDriver(c):
+			m, found = Mismatch{Name: stem, Source: c.source, Version: c.version(), Is32: is32}, true
+		}
+	}
+	return m, found
+}
+
+// noteMismatch records that capabilities need a library, if it is a Mismatch.
+func (s *search) noteMismatch(stem string, is32 bool, capabilities []string) {
+	if i := slices.IndexFunc(s.d.Mismatches, func(m Mismatch) bool { return m.Name == stem && m.Is32 == is32 }); i >= 0 {
+		s.d.Mismatches[i].Capabilities = union(s.d.Mismatches[i].Capabilities, capabilities)
+	} else if m, found := s.mismatch(stem, is32); found {
+		m.Capabilities = capabilities
+		s.d.Mismatches = append(s.d.Mismatches, m)
+	}
+}
+
+// essential tells whether a capability needs one of its libraries from the
+// catalogue. If it does not, a copy of another version is normal on a healthy
+// host and must not stop a start. A library that another one is linked against
+// is needed whatever this says.
+func (s *search) essential(capability, stem string) bool {
+	switch stem {
+	case "libnvidia-nscq", "libnvidia-gtk2", "libnvidia-gtk3", "libnvidia-wayland-client":
+		// These come with the fabric manager or nvidia-settings, which have versions of their own.
+		return false
+	case "libcudadebugger", "libnvidia-gpucomp", "libnvidia-fatbinaryloader", "libnvidia-compiler",
+		"libnvidia-pkcs11", "libnvidia-pkcs11-openssl3", "libnvidia-tileiras", "libnvidia-sandboxutils",
+		"libnvidia-ifr", "libnvidia-cbl", "libnvidia-present", "libnvidia-vulkan-producer", "libnvidia-vksc-core":
+		// Only some releases have these, so the running one may have none to install.
+		return false
+	case "libnvidia-nvvm":
+		// In older releases this file does not carry the driver's version.
+		branch, _, _ := strings.Cut(s.d.Version, ".")
+		n, _ := strconv.Atoi(branch)
+		return n >= 525
+	case "libnvidia-cfg", "libnvidia-allocator":
+		// CUDA and nvidia-smi work without these, and headless installations leave them out.
+		return capability == graphics
+	}
+	return true
+}
