@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -104,12 +105,20 @@ func (p *planner) planGPUs() error {
 	}
 	d, err := host.FindFor(used)
 	p.lap("driver")
-	if err == nil {
-		err = d.CheckVersions(wanted)
-	}
 	if err != nil {
 		return refuse("driver", err)
 	}
+	// A start stops before it loads a module, which could fail for the same cause
+	// and not say so. A dry run goes on, as it also describes running containers.
+	mismatch := refuse("driver", d.CheckVersions(wanted))
+	if mismatch != nil && !p.dryRun {
+		return mismatch
+	}
+	return cmp.Or(mismatch, p.planWithDriver(host, d, wanted))
+}
+
+// planWithDriver finds the GPUs, their nodes, and the files of the wanted capabilities.
+func (p *planner) planWithDriver(host driver.Host, d *driver.Driver, wanted []string) error {
 	inventory, err := p.recall(d)
 	p.lap("inventory")
 	if err != nil {

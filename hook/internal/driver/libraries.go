@@ -153,10 +153,7 @@ func (s *search) addCatalogue() {
 			if !s.addLibrary(s.lookup(name), capabilities, Usual) && i == 0 {
 				s.skip(name, s.whyMissing(name), true, row.Capability)
 			}
-			if s.essential(row.Capability, name) {
-				s.noteMismatch(name, false, capabilities)
-				s.noteMismatch(name, true, capabilities)
-			}
+			s.checkVersion(name, row.Capability, i == 0)
 		}
 		for _, name := range row.Programs {
 			s.addProgram(name, row.Capability, false)

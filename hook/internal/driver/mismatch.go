@@ -3,8 +3,6 @@ package driver
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/gpuhook/gpuhook/nvml"
 )
@@ -52,7 +50,8 @@ func (m Mismatch) Library() string {
 }
 
 // mismatch tells whether the native or the 32-bit build of a library is
-// installed for another driver and not for the running one.
+// installed for another driver and not for the running one. Of several other
+// versions it returns the newest.
 func (s *search) mismatch(stem string, is32 bool) (m Mismatch, found bool) {
 	if !slices.ContainsFunc(s.candidates[stem], s.otherDriver) {
 		return m, false
@@ -64,7 +63,7 @@ func (s *search) mismatch(stem string, is32 bool) (m Mismatch, found bool) {
 		case err != nil && is32, err == nil && (o.is32 != is32 || s.d.NVML != "" && !o.runsBeside(s.d.Machine)):
 		case c.version() == s.d.Version:
 			return Mismatch{}, false
-		case !found && s.otherDriver(c):
+		case s.otherDriver(c) && (!found || compareVersions(c.version(), m.Version) > 0):
 			m, found = Mismatch{Name: stem, Source: c.source, Version: c.version(), Is32: is32}, true
 		}
 	}
@@ -78,6 +77,25 @@ func (s *search) noteMismatch(stem string, is32 bool, capabilities []string) {
 	} else if m, found := s.mismatch(stem, is32); found {
 		m.Capabilities = capabilities
 		s.d.Mismatches = append(s.d.Mismatches, m)
+	}
+}
+
+// checkVersion looks at a library from the catalogue. Without its main library a
+// capability is useless. It works in part without the others, so these stop a
+// start only if they are newer than the module, which shows an upgrade under
+// way. An older one may have been left behind for good, and gives a warning.
+func (s *search) checkVersion(stem, capability string, main bool) {
+	if !s.essential(capability, stem) {
+		return
+	}
+	for _, is32 := range []bool{false, true} {
+		switch m, found := s.mismatch(stem, is32); {
+		case !found:
+		case main || compareVersions(m.Version, s.d.Version) > 0:
+			s.noteMismatch(stem, is32, []string{capability})
+		case !is32:
+			s.skip(stem, s.whyMissing(stem), true, capability)
+		}
 	}
 }
 
@@ -97,9 +115,7 @@ func (s *search) essential(capability, stem string) bool {
 		return false
 	case "libnvidia-nvvm":
 		// In older releases this file does not carry the driver's version.
-		branch, _, _ := strings.Cut(s.d.Version, ".")
-		n, _ := strconv.Atoi(branch)
-		return n >= 525
+		return compareVersions(s.d.Version, "525") >= 0
 	case "libnvidia-cfg", "libnvidia-allocator":
 		// CUDA and nvidia-smi work without these, and headless installations leave them out.
 		return capability == graphics

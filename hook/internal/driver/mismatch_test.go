@@ -73,3 +73,15 @@ func TestNVMLOfAnotherDriverIsAMismatch(t *testing.T) {
 		t.Errorf("error is %v; want a mismatch", err)
 	}
 }
+
+func TestOlderLibraryRefusesOnlyIfItIsTheMainOne(t *testing.T) {
+	const older = "535.54.03"
+	l := newDriverLayout(t)
+	l.library(triplet+"/libnvidia-opencl.so."+older, "libnvidia-opencl.so.1")
+	l.library(triplet+"/libnvcuvid.so."+older, "libnvcuvid.so.1")
+	d := l.find(l.host())
+	l.check(d.CheckVersions([]string{compute}))
+	_, skipped := d.Select([]string{compute})
+	l.expectSkip(skipped, "libnvidia-opencl", older, running, "warn")
+	expectError(t, d.CheckVersions([]string{video}), "libnvcuvid", older, running)
+}
