@@ -44,6 +44,9 @@ func (p *planner) apply(granted func() error) error {
 		return cgroupErr
 	}
 	a.lap("cgroup")
+	// Nothing refuses the start from here on, so a refused one leaves no shared cache on the host.
+	a.createCaches()
+	a.lap("caches")
 	if dir := a.dirs[a.reportDir]; dir != nil {
 		a.extra("report", dir.WriteFile(reportName, a.report()))
 	}
@@ -114,8 +117,6 @@ func (a *applier) applyFiles() error {
 	if a.driver != nil {
 		a.extra("proc", a.maskProc())
 	}
-	a.createCaches()
-	a.lap("caches")
 	return nil
 }
 

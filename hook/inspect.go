@@ -149,6 +149,11 @@ func (e *examiner) recoverDriver(report reportFile) {
 		e.Request.Origins["devices"] = "its report"
 	}
 	e.DriverDir = report.DriverDir
+	for _, dir := range []string{spareDir, usualDir} {
+		if e.root.Readlink(dir+dataDir) == e.DriverDir+dataDir {
+			e.aliasDir = dir
+		}
+	}
 	if e.driver != nil {
 		e.inspectPrograms()
 		_ = e.placeDriver() // Its error is about the loader, whose live files are checked later.
@@ -173,6 +178,8 @@ func (e *examiner) recoverDriver(report reportFile) {
 		e.fault("driver-changed", "it has the libraries of driver %.40s, but the host now runs %s (\"Driver/library version mismatch\"); restart the container",
 			report.DriverVersion, e.DriverVersion)
 		e.CUDAVersion = ""
+	} else if refusal != nil {
+		e.warnRestart(refusal)
 	}
 	e.DriverVersion = report.DriverVersion
 }

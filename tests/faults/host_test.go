@@ -38,7 +38,7 @@ func TestFullDisk(t *testing.T) {
 		h := simtest.New(t, simhost.Options{})
 		b := newBundle(h)
 		fill(h, b.Rootfs)
-		const snapshot = "md5sum etc/ld.so.cache; find . -name '.gpuhook*' -o -name 0-gpuhook.conf"
+		const snapshot = "md5sum etc/ld.so.cache; find . -name '.gpuhook?*' -o -name 0-gpuhook.conf"
 		before := h.Sh("cd " + b.Rootfs + "; " + snapshot)
 		mustStart(t, b, viaHook, "full")
 		if report := b.Sh(viaHook, "cat /dev/gpuhook/report.json"); !strings.Contains(report, "no space left on device") {
@@ -109,7 +109,7 @@ func TestDriverUpgradeBetweenStarts(t *testing.T) {
 		m.DriverVersion = next
 		h.SetMachine(m)
 		mustStart(t, b, via, "after")
-		if got, want := b.Sh(via, "readlink -f /usr/lib/x86_64-linux-gnu/libcuda.so"), "/usr/local/nvidia/lib64/libcuda.so."+next+"\n"; got != want {
+		if got, want := b.Sh(via, "readlink -f /usr/lib/x86_64-linux-gnu/libcuda.so"), "/.gpuhook/lib64/libcuda.so."+next+"\n"; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	})

@@ -27,7 +27,7 @@ var (
 	viaHook = simhost.Via{Door: simhost.CreateRuntime, Runtime: simhost.Crun}
 	viaShim = simhost.Via{Door: simhost.Shim, Runtime: simhost.Crun}
 	mainJob = simhost.OpenScript("/dev/nvidia2") + simhost.OpenScript("/dev/nvidia3") +
-		"test -s /usr/lib/x86_64-linux-gnu/libcuda.so.1; ldconfig -p | grep -q nvidia/lib64/libcuda.so.1; test -w ~/.cache/torch/kernels"
+		"test -s /usr/lib/x86_64-linux-gnu/libcuda.so.1; ldconfig -p | grep -q gpuhook/lib64/libcuda.so.1; test -w ~/.cache/torch/kernels"
 )
 
 func newBundle(h *simtest.Host) *simtest.Bundle {

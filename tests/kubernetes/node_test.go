@@ -54,11 +54,12 @@ func packagingFile(t *testing.T, name string) string {
 }
 
 // shippedSettings returns the node's settings, with each old text replaced by the new one that follows it.
+// They also ask for every cache directory, by which want sees whether a container has caches.
 func shippedSettings(t *testing.T, oldNew ...string) string {
 	t.Helper()
 	data, err := os.ReadFile(packagingFile(t, "config.toml"))
 	simtest.Check(t, err)
-	return strings.NewReplacer(oldNew...).Replace(string(data))
+	return strings.NewReplacer(append(oldNew, "[request]\n", "[request]\ncache = \"all\"\n")...).Replace(string(data))
 }
 
 type node struct {
