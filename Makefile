@@ -23,7 +23,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo --preserve-env env "PATH
 SUITES ?= ./...
 TESTFLAGS ?=
 
-.PHONY: soak fuzz build programs unit e2e test vet lint assets demo bench gpu-check image help root $(PROGRAMS:%=bin/%)
+.PHONY: record-release soak fuzz build programs unit e2e test vet lint assets demo bench gpu-check image help root $(PROGRAMS:%=bin/%)
 
 build: programs files ## Build the four programs into bin/, and all else that install needs
 
@@ -49,6 +49,16 @@ e2e: root programs $(if $(filter ./... ./packages%,$(SUITES)),test-packages) ## 
 
 soak: root build ## Start 1,000 containers, 32 at a time (root)
 	go -C tests test $(AS_ROOT) -count=1 -v -timeout 1h ./soak -starts=1000
+
+# The release is built by its own Makefile. Its fixtures are written by root, and then given to the user.
+record-release: root ## Record the tag or commit RELEASE for tests/released, which keeps later changes from breaking it (root)
+	@[ -n '$(RELEASE)' ] || { echo 'Name a tag or a commit: make record-release RELEASE=v1.0.0' >&2; exit 1; }
+	rm -rf .build/release && mkdir -p .build/release
+	git archive -o .build/release.tar '$(RELEASE)' && tar -xf .build/release.tar -C .build/release
+	$(MAKE) -C .build/release programs VERSION='$(RELEASE)'
+	go -C tests test $(AS_ROOT) -count=1 -run '^TestRecord$$' ./released -source '$(CURDIR)/.build/release' -record '$(RELEASE)'
+	$(if $(AS_ROOT),sudo) chown -R "$$(id -u):$$(id -g)" 'tests/released/testdata/releases/$(RELEASE)'
+	go -C tests test $(AS_ROOT) -count=1 -run '^Test(GoAPI|CommandsAndFlags|Transcripts)$$/^$(RELEASE)$$' ./released -source '$(CURDIR)/.build/release'
 
 FUZZTIME ?= 3m
 fuzz: ## Run each fuzz target in turn, for FUZZTIME
@@ -96,4 +106,4 @@ root:
 		{ echo 'This target starts containers and needs root: run it as root, or set up sudo.' >&2; exit 1; }
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
