@@ -22,6 +22,7 @@ import (
 // storedIndex is the section of a transcript that lists what the release stored, since Git keeps
 // no owner, mode or empty directory. A line is "KIND MODE UID GID PATH DETAIL". The detail is
 // a link's target or a file's size, and a file's content is in the section "stored PATH".
+// NVIDIA's headers may not be committed, so for a copy of one the detail is the host's file.
 const storedIndex = "stored"
 
 // saveStored returns the sections that hold the host's files under roots.
@@ -32,13 +33,16 @@ func saveStored(h *simtest.Host, roots []string) []txtar.File {
 			return err
 		}
 		var kind, detail string
-		switch info.Mode().Type() {
-		case fs.ModeDir:
+		_, header, inHeaders := strings.Cut(path, "/nvtx3/")
+		switch {
+		case info.IsDir():
 			kind, detail = "dir", "-"
-		case fs.ModeSymlink:
+		case info.Mode().Type() == fs.ModeSymlink:
 			kind = "link"
 			detail, err = os.Readlink(path)
-		case 0:
+		case info.Mode().IsRegular() && inHeaders && hostHasHeader(header):
+			kind, detail = "copy", hostHeaders+header
+		case info.Mode().IsRegular():
 			var data []byte
 			data, err = os.ReadFile(path)
 			kind, detail = "text", fmt.Sprint(len(data))
@@ -59,6 +63,13 @@ func saveStored(h *simtest.Host, roots []string) []txtar.File {
 		h.Do(func() error { return filepath.Walk(root, save) })
 	}
 	return sections
+}
+
+const hostHeaders = "/usr/local/cuda/include/nvtx3/"
+
+func hostHasHeader(name string) bool {
+	_, err := os.Stat(hostHeaders + name)
+	return err == nil
 }
 
 // restoreStored writes the files that saveStored found.
@@ -85,6 +96,9 @@ func restoreStored(t *testing.T, h *simtest.Host, sections []txtar.File) {
 				return errors.Join(os.Symlink(detail, path), os.Lchown(path, uid, gid))
 			case "dir":
 				err = os.MkdirAll(path, 0o700)
+			case "copy":
+				data, readErr := os.ReadFile(detail)
+				err = errors.Join(readErr, os.WriteFile(path, data, 0o600))
 			default:
 				err = restoreFile(path, kind, detail, content[storedIndex+" "+path])
 			}
