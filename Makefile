@@ -43,9 +43,9 @@ unit: ## Run the unit tests (quick, no root)
 	@go test $(call packages,no)
 	@CGO_ENABLED=1 go test $(call packages,yes)
 
-# Go's test cache knows nothing of bin/, hence -count=1.
+# Go's test cache knows nothing of bin/, hence -count=1. A suite's own flags count only after the packages.
 e2e: root programs $(if $(filter ./... ./packages%,$(SUITES)),test-packages) ## Run the suites under tests/; narrow with SUITES= and TESTFLAGS= (root)
-	go -C tests test $(AS_ROOT) -count=1 $(TESTFLAGS) $(SUITES)
+	go -C tests test $(AS_ROOT) -count=1 $(SUITES) $(TESTFLAGS)
 
 soak: root build ## Start 1,000 containers, 32 at a time (root)
 	go -C tests test $(AS_ROOT) -count=1 -v -timeout 1h ./soak -starts=1000
