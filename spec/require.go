@@ -33,7 +33,7 @@ func (r Requirement) Check(have Facts) error {
 			terms++
 			holds, err := evaluate(term, have)
 			if err != nil {
-				return fmt.Errorf("%s: malformed requirement %s: %w; NVIDIA_DISABLE_REQUIRE=1 skips the check", r.Variable, brief(term), err)
+				return fmt.Errorf("%.120s: malformed requirement %s: %w; NVIDIA_DISABLE_REQUIRE=1 skips the check", r.Variable, brief(term), err)
 			}
 			if !holds {
 				failed = term
@@ -68,7 +68,7 @@ func (r Requirement) refusal(term string, have Facts) error {
 		ways = "Install a driver that fits, use another image, or set NVIDIA_DISABLE_REQUIRE=1 to start anyway"
 	}
 	// Users search for the first two words, which NVIDIA's toolkit prints too.
-	return fmt.Errorf("unsatisfied condition: %s: the image needs %s=%s, and the host has %s. %s", term, r.Variable, brief(r.Expression), host, ways)
+	return fmt.Errorf("unsatisfied condition: %.120s: the image needs %.120s=%s, and the host has %s. %s", term, r.Variable, brief(r.Expression), host, ways)
 }
 
 func splitTerm(term string) (key, operator, value string) {

@@ -1,20 +1,18 @@
 // Package logging sends the messages of the hook and the shim to every place
-// where a user may look for them.
+// where a user may look for them. Each is bounded and escaped on the way, and no
+// destination can hold a container up.
 package logging
 
 import (
 	"fmt"
 	"io"
-	"os"
-	"strconv"
+	"maps"
 	"strings"
-	"syscall"
-	"time"
-	"unicode"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/spec"
 )
 
 // Options says where messages go, beside standard error.
@@ -48,84 +46,63 @@ type fanOut struct{ Options }
 func (fanOut) Levels() []logrus.Level { return logrus.AllLevels }
 
 // Fire never fails: a full disk under the log must not stop a container.
-func (f fanOut) Fire(entry *logrus.Entry) error {
-	message := printable(entry.Message)
-	line := "gpuhook: " + message
-	if entry.Level > logrus.ErrorLevel {
-		line = "gpuhook: " + entry.Level.String() + ": " + message
-	}
-	if f.RuntimeLog == "" || entry.Level <= logrus.ErrorLevel {
-		fmt.Fprintln(os.Stderr, line)
-	}
-	text := &logrus.TextFormatter{DisableColors: true, FullTimestamp: true}
-	appendTo(f.File, text, *entry, message)
-	// containerd reads this file for the last error, and gives up at a line that is not JSON.
-	if f.RuntimeFormat == "json" {
-		appendTo(f.RuntimeLog, &logrus.JSONFormatter{}, *entry, "gpuhook: "+message)
-	} else {
-		appendTo(f.RuntimeLog, text, *entry, "gpuhook: "+message)
+func (f fanOut) Fire(original *logrus.Entry) error {
+	message := spec.Printable(original.Message)
+	entry := *original
+	container := ""
+	if id, ok := entry.Data["container"]; ok {
+		entry.Data = maps.Clone(entry.Data)
+		entry.Data["container"] = spec.Printable(fmt.Sprintf("%.256s", id))
+		container = fmt.Sprintf("container %s: ", entry.Data["container"])
 	}
 	if entry.Level <= f.Syslog {
-		if id, ok := entry.Data["container"]; ok {
-			message = fmt.Sprintf("container %s: %s", printable(fmt.Sprint(id)), message)
-		}
-		toSyslog(entry.Level, message)
+		toSyslog(entry.Level, container+message)
+	}
+	text := &logrus.TextFormatter{DisableColors: true, FullTimestamp: true}
+	if f.File != "" {
+		ownLog.appendTo(f.File, format(text, entry, message))
+	}
+	// containerd reads this file for the last error, and gives up at a line that is not JSON.
+	if f.RuntimeLog != "" && f.RuntimeFormat == "json" {
+		runtimeLog.appendTo(f.RuntimeLog, format(&logrus.JSONFormatter{}, entry, "gpuhook: "+message))
+	} else if f.RuntimeLog != "" {
+		runtimeLog.appendTo(f.RuntimeLog, format(text, entry, "gpuhook: "+message))
+	}
+	if entry.Level <= logrus.ErrorLevel {
+		toStderr("gpuhook: " + message)
+	} else if f.RuntimeLog == "" {
+		toStderr("gpuhook: " + entry.Level.String() + ": " + message)
 	}
 	return nil
 }
 
-func appendTo(file string, format logrus.Formatter, entry logrus.Entry, message string) {
-	if file == "" {
-		return
-	}
+func format(formatter logrus.Formatter, entry logrus.Entry, message string) []byte {
 	entry.Message = message
-	record, err := format.Format(&entry)
-	if err != nil {
-		return
-	}
-	f, err := os.OpenFile(file, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o640)
-	if err != nil {
-		return
-	}
-	defer f.Close()
-	_, _ = f.Write(record)
+	record, _ := formatter.Format(&entry) // Strings always encode.
+	return record
 }
 
-// toSyslog sends one datagram. log/syslog would block while the daemon is stuck.
-func toSyslog(level logrus.Level, message string) {
-	const daemonError, daemonWarning = 3<<3 | 3, 3<<3 | 4
-	priority := daemonWarning
-	if level <= logrus.ErrorLevel {
-		priority = daemonError
-	}
-	fd, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_DGRAM|syscall.SOCK_CLOEXEC|syscall.SOCK_NONBLOCK, 0)
-	if err != nil {
-		return
-	}
-	defer syscall.Close(fd)
-	record := fmt.Sprintf("<%d>%s gpuhook[%d]: %s\n", priority, time.Now().Format(time.Stamp), os.Getpid(), message)
-	_ = syscall.Sendto(fd, []byte(record), 0, &syscall.SockaddrUnix{Name: "/dev/log"})
-}
+// maxNotes bounds the bytes of one container's warnings together. If we filled
+// a pipe with them, the runtime would be the one to block on it.
+const maxNotes = 8 << 10
 
-// printable escapes control characters, which an image could use to forge a
-// log line or drive a terminal.
-func printable(message string) string {
-	var out strings.Builder
-	for _, c := range message {
-		if unicode.IsPrint(c) {
-			out.WriteRune(c)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(c), "'"))
+// Notes logs a list of notes, each after a prefix. Past 8 KiB it only counts them.
+func Notes(log *logrus.Entry, level logrus.Level, prefix string, notes []hook.Note) {
+	const recordOverhead = 100 // The time, the level and the fields.
+	room := maxNotes
+	for i, note := range notes {
+		message := spec.Printable(prefix + note.Message)
+		if room -= len(message) + recordOverhead; room < 0 {
+			log.Logf(level, "%s%d more are not shown; `gpuhook explain` lists them all", prefix, len(notes)-i)
+			return
 		}
+		log.Log(level, message)
 	}
-	return out.String()
 }
 
 // Plan logs a plan's warnings and, at higher levels, what was given and how long it took.
 func Plan(log *logrus.Entry, plan *hook.Plan) {
-	for _, w := range plan.Warnings {
-		log.Warn(w.Message)
-	}
+	Notes(log, logrus.WarnLevel, "", plan.Warnings)
 	if log.Logger.IsLevelEnabled(logrus.InfoLevel) && plan.DriverVersion != "" {
 		var uuids []string
 		for _, gpu := range plan.GPUs {
@@ -136,9 +113,7 @@ func Plan(log *logrus.Entry, plan *hook.Plan) {
 	if !log.Logger.IsLevelEnabled(logrus.DebugLevel) {
 		return
 	}
-	for _, s := range plan.Skipped {
-		log.Debugf("skipped %s", s.Message)
-	}
+	Notes(log, logrus.DebugLevel, "skipped ", plan.Skipped)
 	var steps []string
 	for _, s := range plan.Steps {
 		steps = append(steps, fmt.Sprintf("%s=%dus", s.Name, s.Took.Microseconds()))

@@ -7,6 +7,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/gpuhook/gpuhook/cmd/internal/logging"
+	"github.com/gpuhook/gpuhook/spec"
 )
 
 // usageError is a mistake in the command line that a command finds by itself.
@@ -23,6 +26,10 @@ var errReported = errors.New("already reported")
 // execute runs a command tree and turns its error into a message and a status.
 func execute(root *cobra.Command, args []string, stdout, stderr io.Writer) int {
 	root.SetArgs(append([]string{}, args...)) // given nil, cobra reads os.Args
+	if root.Name() == containerCLIName {
+		// A runtime runs it as a hook, so its messages must never wait for a reader.
+		stderr = logging.Stderr{}
+	}
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	root.SilenceErrors, root.SilenceUsage = true, true
@@ -50,12 +57,22 @@ func execute(root *cobra.Command, args []string, stdout, stderr io.Writer) int {
 	case errors.Is(err, errReported):
 		return 1
 	case !started || errors.As(err, new(usageError)):
-		fmt.Fprintf(stderr, "%s: %v\nRun '%s --help' for usage.\n", root.Name(), err, cmd.CommandPath())
+		printError(stderr, root, err)
+		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return 2
 	default:
-		fmt.Fprintf(stderr, "%s: %v\n", root.Name(), err)
+		printError(stderr, root, err)
 		return 1
 	}
+}
+
+// printError keeps the lines of an error that lists several failures.
+func printError(stderr io.Writer, root *cobra.Command, err error) {
+	lines := strings.Split(root.Name()+": "+err.Error(), "\n")
+	for i, line := range lines {
+		lines[i] = spec.Printable(line)
+	}
+	fmt.Fprintln(stderr, strings.Join(lines, "\n"))
 }
 
 func walk(cmd *cobra.Command, visit func(*cobra.Command)) {

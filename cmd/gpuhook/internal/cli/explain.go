@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/explain"
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/page"
+	"github.com/gpuhook/gpuhook/spec"
 )
 
 type explainFlags struct {
@@ -45,7 +46,7 @@ never got its GPUs or has lost them. A warning does not change it.`,
 			}
 			result, err := f.run(cmd)
 			if err != nil {
-				return errors.New(page.Escape(err.Error()))
+				return errors.New(spec.Printable(err.Error()))
 			}
 			return writeDiagnosis(cmd, result, f.asJSON)
 		},

@@ -17,7 +17,7 @@ import (
 func commandNamed(name string) *cobra.Command {
 	var root *cobra.Command
 	switch name {
-	case "nvidia-container-cli":
+	case containerCLIName:
 		root = containerCLICommand()
 	case "nvidia-ctk":
 		root = ctkCommand()

@@ -15,6 +15,8 @@ import (
 	"github.com/gpuhook/gpuhook/spec"
 )
 
+const containerCLIName = "nvidia-container-cli"
+
 // containerCLI holds the flags that come before nvidia-container-cli's command.
 type containerCLI struct {
 	debug, root, ldcache, user string
@@ -24,7 +26,7 @@ type containerCLI struct {
 func containerCLICommand() *cobra.Command {
 	var c containerCLI
 	root := &cobra.Command{
-		Use:     "nvidia-container-cli",
+		Use:     containerCLIName,
 		Short:   "gpuhook, under the name that ctr and nerdctl call for --gpus",
 		Example: "  nvidia-container-cli info",
 		// The same letters mean one thing before the command and another after it.

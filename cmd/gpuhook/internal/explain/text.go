@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/page"
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/spec"
 )
 
 func row(cells ...string) page.Row { return page.Row{Cells: cells} }
@@ -22,7 +23,7 @@ func (r *Result) WriteText(w io.Writer) error {
 		if n.AtStart {
 			n.Message = "at its start: " + n.Message
 		}
-		return page.Row{Level: n.Level, Cells: []string{string(n.Level), n.Message + " [" + n.Code + "]"}}
+		return page.Row{Level: n.Level, Cells: []string{string(n.Level), spec.Printable(n.Message) + " [" + n.Code + "]"}}
 	}))
 	p.Section("Request", r.requestRows())
 	p.Section("GPUs"+r.versions(), r.gpuRows())
@@ -33,7 +34,7 @@ func (r *Result) WriteText(w io.Writer) error {
 	p.Section("Loader files that a start writes", convert(r.Rewritten, func(file string) page.Row { return row(file) }))
 	p.Section("Cache folders", convert(r.Caches, func(c cache) page.Row { return row(c.Path, c.Action, c.Reason) }))
 	p.Section("Variables that the shim adds", convert(r.Env, func(v string) page.Row { return row(v) }))
-	p.Section("Skipped", convert(r.Skipped, func(n hook.Note) page.Row { return row(n.Code, n.Message) }))
+	p.Section("Skipped", convert(r.Skipped, func(n hook.Note) page.Row { return row(n.Code, spec.Printable(n.Message)) }))
 	return p.Flush()
 }
 

@@ -50,6 +50,7 @@ type Options struct {
 func Serve(ctx context.Context, o Options) error {
 	// NRI and ttrpc narrate every connection on the standard logger.
 	logrus.SetLevel(logrus.WarnLevel)
+	logrus.SetOutput(logging.Stderr{})
 	if err := enterNode(o.Root); err != nil {
 		return err
 	}
