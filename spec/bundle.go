@@ -55,13 +55,22 @@ func ReadBundleConfig(dir, file string) (*Bundle, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read bundle %s: %w", file, err)
 	}
+	b.readPodAnnotations()
+	return b, nil
+}
+
+const (
+	podNamespaceAnnotation  = "io.kubernetes.cri.sandbox-namespace"
+	containerTypeAnnotation = "io.kubernetes.cri.container-type"
+)
+
+func (b *Bundle) readPodAnnotations() {
 	// Podman copies an image's annotations into the spec, so these count only
 	// where the bundle's place shows that containerd's CRI wrote them.
-	if filepath.Base(filepath.Dir(dir)) == "k8s.io" {
-		b.Namespace = b.Config.Annotations["io.kubernetes.cri.sandbox-namespace"]
-		b.Sandbox = b.Config.Annotations["io.kubernetes.cri.container-type"] == "sandbox"
+	if filepath.Base(filepath.Dir(b.Dir)) == "k8s.io" {
+		b.Namespace = b.Config.Annotations[podNamespaceAnnotation]
+		b.Sandbox = b.Config.Annotations[containerTypeAnnotation] == "sandbox"
 	}
-	return b, nil
 }
 
 // openConfig is os.Open, less the time that it takes to set up Go's poller.
@@ -77,6 +86,11 @@ func openConfig(file string) (f *os.File, size int64, err error) {
 	var st syscall.Stat_t
 	// If either fails, reading is only slower.
 	_, _ = syscall.Fstat(fd, &st), syscall.SetNonblock(fd, false)
+	// The runtime has taken what a pipe held, and finding it empty proves nothing.
+	if st.Mode&syscall.S_IFMT == syscall.S_IFIFO {
+		syscall.Close(fd)
+		return nil, 0, fmt.Errorf("%s is a pipe, which is empty once it has been read; write the configuration to a file", file)
+	}
 	return os.NewFile(uintptr(fd), file), st.Size, nil
 }
 

@@ -41,6 +41,23 @@ func ambiguous(value gjson.Result, keys string) bool {
 	return false
 }
 
+// CheckKeys returns an error if a key under which a request can stand is
+// repeated, or is in another letter case. Config follows runc, which takes the
+// last of them in any case. crun takes the first that is spelt exactly.
+func (b *Bundle) CheckKeys() error {
+	config := gjson.ParseBytes(b.raw)
+	for _, key := range []string{"process.env", "mounts", "annotations", "hooks.prestart", "hooks.createRuntime", "hooks.createContainer"} {
+		if ambiguous(config, key) {
+			return fmt.Errorf("read bundle %s: %w", b.file, ambiguityError(key))
+		}
+	}
+	return nil
+}
+
+func ambiguityError(key string) error {
+	return fmt.Errorf("%s is repeated, or spelt in another letter case; write it once, as here", key)
+}
+
 func (d *document) items(key string) []string {
 	var items []string
 	for _, item := range gjson.GetBytes(d.raw, key).Array() {
@@ -67,7 +84,7 @@ func extend[T any](d *document, key string, list *[]T, entries []T) {
 	old := gjson.GetBytes(d.raw, key)
 	switch {
 	case ambiguous(d.original, key):
-		d.err = fmt.Errorf("%s is repeated, or spelt in another letter case; write it once, as here", key)
+		d.err = ambiguityError(key)
 	case !old.IsArray():
 		d.raw, d.err = sjson.SetRawBytes(d.raw, key, added)
 	case strings.TrimSpace(old.Raw[1:]) == "]":

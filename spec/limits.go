@@ -8,23 +8,25 @@ import (
 
 // The limits bound the time and memory that one container can cost. Each is
 // far above real use: the kernel itself passes only 2 MiB of arguments and
-// environment to a program by default.
+// environment to a program by default. They stop only a container that asks for
+// something: see Outline.
 const (
-	maxDocument = 4 << 20  // bytes of config.json or of the state
-	maxItems    = 20000    // entries of one list or map in either
+	maxDocument = 4 << 20  // bytes of config.json
+	maxItems    = 20000    // entries of one list or map in it
 	maxAllItems = 200000   // entries of all lists and maps together
 	maxValue    = 64 << 10 // bytes of a variable that we interpret
 	maxIDs      = 2048     // ids in one list of devices or channels
 )
 
-// readDocument takes the least memory if the size is as expected.
+// readDocument takes the least memory if the size is as expected. With an
+// error, it returns what it has read.
 func readDocument(r io.Reader, expected int64) ([]byte, error) {
 	data := bytes.NewBuffer(make([]byte, 0, min(expected, maxDocument)+bytes.MinRead))
 	if _, err := data.ReadFrom(io.LimitReader(r, maxDocument+1)); err != nil {
-		return nil, err
+		return data.Bytes(), err
 	}
 	if data.Len() > maxDocument {
-		return nil, fmt.Errorf("larger than the limit of %d MiB", maxDocument>>20)
+		return data.Bytes(), fmt.Errorf("larger than the limit of %d MiB", maxDocument>>20)
 	}
 	return data.Bytes(), nil
 }

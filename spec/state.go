@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -32,11 +33,17 @@ type State struct {
 }
 
 // ReadState reads the state that a runtime writes to a hook's standard input.
+// It may be of any size, since it carries all of the container's annotations.
 func ReadState(r io.Reader) (State, error) {
 	var state State
 	data, err := readDocument(r, 0)
 	if err == nil {
 		err = decode(data, &state)
+	}
+	if err != nil {
+		if scanned, ok := scanState(io.MultiReader(bytes.NewReader(data), r)); ok {
+			state, err = scanned, nil
+		}
 	}
 	if err == nil && !filepath.IsAbs(state.Bundle) {
 		err = errors.New(`"bundle" must be an absolute path`)
@@ -50,4 +57,18 @@ func ReadState(r io.Reader) (State, error) {
 		return State{}, fmt.Errorf("read container state: %w", err)
 	}
 	return state, nil
+}
+
+// scanState reads a state that is beyond the decoder's limits, and reports
+// whether it has the fields that a hook needs.
+func scanState(r io.Reader) (state State, ok bool) {
+	s := newScanner(r)
+	var badPID error
+	s.object(fields{
+		"id":     func() { state.ID = s.text() },
+		"pid":    func() { state.PID, badPID = strconv.Atoi(s.text()) },
+		"bundle": func() { state.Bundle = s.text() },
+		"root":   func() { state.Root = s.text() },
+	})
+	return state, s.err == nil && badPID == nil && state.Bundle != ""
 }
