@@ -5,6 +5,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -23,7 +24,7 @@ import (
 	"github.com/gpuhook/gpuhook/spec"
 )
 
-const usage = `Usage: gpuhook-prestart STAGE [--grant=ID,...|none] [--settings=FILE] [--config=FILE] [--debug]
+const usage = `Usage: gpuhook-prestart STAGE [--grant=ID,...|none] [--settings=FILE] [--config=FILE] [--spec=FILE] [--debug]
 
 An OCI hook: a runtime runs it with the container's state on standard input.
 STAGE is the list in config.json that holds it: createRuntime (the usual one),
@@ -32,6 +33,7 @@ prestart or createContainer.
   --grant     the container's GPUs, whatever its environment asks for
   --settings  gpuhook's settings, in place of /etc/gpuhook/config.toml
   --config    the settings of NVIDIA's toolkit, in place of its usual file
+  --spec      the container's configuration, in place of the bundle's config.json
   --debug     log every step
   --version   print the version
 
@@ -43,6 +45,7 @@ Example, in config.json:
 type arguments struct {
 	hook.Options
 	grant          []string
+	specFile       string
 	debug, version bool
 }
 
@@ -79,6 +82,7 @@ func parseArguments(argv []string) (args arguments, err error) {
 	}
 	flags.Func("settings", "", absolute(&args.ConfigFile))
 	flags.Func("config", "", absolute(&args.ToolkitConfigFile))
+	flags.Func("spec", "", absolute(&args.specFile))
 	flags.BoolVar(&args.debug, "debug", false, "")
 	flags.BoolVar(&args.version, "version", false, "")
 	if err := flags.Parse(argv); err != nil || args.version {
@@ -108,38 +112,56 @@ func run(args arguments, started time.Time) int {
 	}
 	log := logrus.NewEntry(logging.New(options))
 
-	var c hook.Container
+	var state spec.State
 	if err == nil {
-		var id string
-		c, id, err = readContainer()
-		if id != "" {
-			log = log.WithField("container", id)
-		}
+		state, err = readState()
+	}
+	if state.ID != "" {
+		log = log.WithField("container", state.ID)
+	}
+	var plan *hook.Plan
+	if err == nil {
+		plan, err = prepare(host, state, args, started)
 	}
 	if err != nil {
 		log.Error(err)
 		return 1
 	}
-	c.Grant = args.grant
-	read := hook.Step{Name: "read", Took: time.Since(started)}
-	plan, err := host.Prepare(c)
-	if err != nil {
-		log.Error(err)
-		return 1
-	}
-	plan.Steps = slices.Insert(plan.Steps, 0, read)
 	logging.Plan(log.WithField("program", "hook"), plan)
 	return 0
 }
 
-func readContainer() (c hook.Container, id string, err error) {
+func readState() (spec.State, error) {
 	if _, err := unix.IoctlGetTermios(0, unix.TCGETS); err == nil {
-		return c, "", errors.New("read container state: standard input is a terminal, but a runtime is meant to run this program; see gpuhook-prestart --help")
+		return spec.State{}, errors.New("read container state: standard input is a terminal, but a runtime is meant to run this program; see gpuhook-prestart --help")
 	}
-	state, err := spec.ReadState(os.Stdin)
+	return spec.ReadState(os.Stdin)
+}
+
+func prepare(host *hook.Host, state spec.State, args arguments, started time.Time) (*hook.Plan, error) {
+	crun := state.Root != ""
+	file := cmp.Or(args.specFile, filepath.Join(state.Bundle, "config.json"))
+	bundle, unread := spec.ReadBundleConfig(state.Bundle, file)
+	if unread == nil && crun {
+		unread = bundle.CheckKeys()
+	}
+	if unread != nil {
+		outline, err := spec.ReadOutline(state.Bundle, file, host.Settings.Request)
+		if err != nil {
+			// The runtime has read a configuration that we cannot see, and it may hold a request.
+			return nil, fmt.Errorf("%w; if the runtime read another file, give it to the hook with --spec", err)
+		}
+		if outline.Edited {
+			// This grant is the shim's, from an earlier start. If the request still stands, the outline has it.
+			args.grant = nil
+		}
+		return host.Screen(outline, unread, args.grant...)
+	}
+	read := hook.Step{Name: "read", Took: time.Since(started)}
+	plan, err := host.Prepare(hook.Container{Bundle: bundle, PID: state.PID, RootSealed: crun, Grant: args.grant})
 	if err != nil {
-		return c, "", err
+		return nil, err
 	}
-	bundle, err := spec.ReadBundle(state.Bundle)
-	return hook.Container{Bundle: bundle, PID: state.PID, RootSealed: state.Root != ""}, state.ID, err
+	plan.Steps = slices.Insert(plan.Steps, 0, read)
+	return plan, nil
 }

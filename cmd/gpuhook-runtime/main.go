@@ -25,8 +25,9 @@ import (
 
 func main() {
 	started := time.Now()
-	call := parseCall(os.Args[1:])
 	host := hook.Load(hook.Options{ToolkitConfigFile: toolkitConfigOverride()})
+	runtime, err := findRuntime(host.Settings.Runtime.Programs)
+	call := parseCall(os.Args[1:], isCrun(runtime))
 	options := logging.Options{
 		Level: host.Settings.Log.Level, File: host.Settings.Log.File,
 		RuntimeLog: call.log, RuntimeFormat: call.logFormat, Syslog: logrus.ErrorLevel,
@@ -36,17 +37,16 @@ func main() {
 	}
 	log := logrus.NewEntry(logging.New(options)).WithField("program", "shim")
 
-	runtime, err := findRuntime(host.Settings.Runtime.Programs)
 	if err == nil && !call.help {
 		switch call.command {
 		case "create", "run", "restore":
-			err = editBundle(host, call, log, started)
+			err = editBundle(host, &call, log, started)
 		case "checkpoint":
 			err = checkCheckpoint(runtime, call)
 		}
 	}
 	if err == nil {
-		err = fmt.Errorf("run %s: %w", runtime, syscall.Exec(runtime, append([]string{runtime}, os.Args[1:]...), os.Environ()))
+		err = fmt.Errorf("run %s: %w", runtime, syscall.Exec(runtime, append([]string{runtime}, call.args...), os.Environ()))
 	}
 	log.Error(err)
 	os.Exit(1)
@@ -55,37 +55,6 @@ func main() {
 // toolkitConfigOverride honours the toolkit's variable. The shim's environment
 // is the engine's, never the image's.
 func toolkitConfigOverride() string { return os.Getenv("NVIDIA_CTK_CONFIG_FILE_PATH") }
-
-func editBundle(host *hook.Host, call call, log *logrus.Entry, started time.Time) error {
-	bundle, err := spec.ReadBundleConfig(call.bundle, call.configFile())
-	if err != nil {
-		return err
-	}
-	before := bundle.JSON()
-	if _, err := bundle.Revert(); err != nil {
-		return err
-	}
-	read := hook.Step{Name: "read", Took: time.Since(started)}
-	edits, plan, err := host.Edits(bundle, hook.EditOptions{})
-	if err != nil {
-		return err
-	}
-	planned := time.Now()
-	if edits, err = edits.Revertible(); err != nil {
-		return err
-	}
-	if err := bundle.Apply(edits); err != nil {
-		return err
-	}
-	if !slices.Equal(bundle.JSON(), before) {
-		if err := bundle.Save(); err != nil {
-			return err
-		}
-	}
-	plan.Steps = slices.Concat([]hook.Step{read}, plan.Steps, []hook.Step{{Name: "save", Took: time.Since(planned)}})
-	logging.Plan(log, plan)
-	return nil
-}
 
 // checkCheckpoint refuses what would fail deep inside CRIU: the runtime tells
 // it only of the mounts in the spec, and the hook's are not there.

@@ -51,6 +51,12 @@ func firstProgram(programs, dirs []string, self os.FileInfo) string {
 	return ""
 }
 
+// isCrun goes by the program's name: crun, krun, crun-wasm and the like.
+func isCrun(runtime string) bool {
+	name := filepath.Base(runtime)
+	return strings.HasPrefix(name, "crun") || name == "krun"
+}
+
 // isShim recognises this program and copies of it. Only a file of the very
 // same size is opened.
 func isShim(file string, info, self os.FileInfo) bool {

@@ -14,6 +14,7 @@
 package specopts
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -48,23 +49,35 @@ func WithRequestedGPUs() oci.SpecOpts { return withGrant(nil) }
 func withGrant(grant []string) oci.SpecOpts {
 	return func(_ context.Context, _ oci.Client, _ *containers.Container, s *oci.Spec) error {
 		if err := edit(s, grant); err != nil {
-			return fmt.Errorf("gpuhook: %w", err)
+			return printableError{fmt.Errorf("gpuhook: %w", err)}
 		}
 		return nil
 	}
 }
 
+// printableError bounds and escapes a message that may quote the image.
+type printableError struct{ err error }
+
+func (e printableError) Error() string { return spec.Printable(e.err.Error()) }
+func (e printableError) Unwrap() error { return e.err }
+
 func edit(s *oci.Spec, grant []string) error {
-	dir, err := programDir()
-	if err != nil {
-		return err
+	dir, missing := programDir()
+	host := hook.Load(hook.Options{ProgramDir: dir})
+	bundle, unread := spec.NewBundle(s)
+	// Neither failure matters to a container that asks for nothing.
+	if missing != nil || unread != nil {
+		outline, err := spec.NewOutline(s, host.Settings.Request)
+		if err != nil {
+			return err
+		}
+		if _, err = host.Screen(outline, cmp.Or(missing, unread), grant...); err == nil {
+			return nil
+		}
+		return cmp.Or(missing, err)
 	}
-	bundle, err := spec.NewBundle(s)
-	if err != nil {
-		return err
-	}
-	edits, _, err := hook.Load(hook.Options{ProgramDir: dir}).Edits(bundle, hook.EditOptions{Grant: grant})
-	if err != nil {
+	edits, _, err := host.Edits(bundle, hook.EditOptions{Grant: grant})
+	if err != nil || edits.Stage == "" {
 		return err
 	}
 	if err := bundle.Apply(edits); err != nil {

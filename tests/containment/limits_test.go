@@ -34,15 +34,20 @@ func repeat(n int, format string) string {
 	return b.String()
 }
 
+// Past a limit, a request is refused and any other container is left to the runtime.
 func TestOversizedSpecIsRefused(t *testing.T) {
 	t.Parallel()
 	h := simtest.New(t, simhost.Options{})
 	installWrapper(t, h)
+	h.WriteConfig(`runtime.programs = ["/bin/true"]`)
 	withEnv := func(entries string) string { return `{"process":{"env":["` + gpu0 + `",` + entries + `]}}` }
 	list := func(n int, item string) string { return "[" + strings.Repeat(item+",", n) + item + "]" }
 	const state = `{"pid":2,"bundle":"/big"}`
 	for name, c := range map[string]struct{ config, message string }{
-		"a file of 1 TiB":        {"", "limit of 4 MiB"},
+		"a file of 1 TiB":        {`{"a":1}`, "limit of 4 MiB"},
+		"a string of 80 MiB":     {`{"annotations":{"a":"` + strings.Repeat("x", 80<<20) + `"}}`, "limit of 4 MiB"},
+		"many variables of ours": {`{"process":{"env":[` + repeat(5e5, `"NVIDIA_REQUIRE_#=cuda>99",`) + `""]}}`, "limit of 4 MiB"},
+		"many hook arguments":    {`{"hooks":{"prestart":[{"args":` + list(1e6, `"--grant"`) + `}]}}`, "limit of 4 MiB"},
 		"a million mounts":       {`{"mounts":` + list(1e6, "{}") + `}`, "than the limit of"},
 		"a million variables":    {`{"process":{"env":` + list(1e6, `""`) + `}}`, "than the limit of"},
 		"a million options":      {`{"mounts":[{"options":` + list(13e5, `""`) + `}]}`, "than the limit of"},
@@ -57,15 +62,26 @@ func TestOversizedSpecIsRefused(t *testing.T) {
 		"many grants":            {`{"hooks":{"prestart":[{"path":"gpuhook-prestart","args":["--grant=` + repeat(55e4, "#,") + `"]}]}}`, "than the limit of"},
 		"many long requirements": {withEnv(repeat(60, `"NVIDIA_REQUIRE_#=`+strings.Repeat("cuda>99 ", 8000)+`cuda>1",`) + `"NVIDIA_REQUIRE_X=cuda>99"`), "NVIDIA_REQUIRE_X"},
 	} {
-		h.WriteFile("/big/config.json", c.config, 0o644)
-		if c.config == "" {
-			h.Do(func() error { return os.Truncate("/big/config.json", 1<<40) })
+		check := func(config string, exitCode int, message string) {
+			h.WriteFile("/big/config.json", config, 0o644)
+			if name == "a file of 1 TiB" {
+				h.Do(func() error { return os.Truncate("/big/config.json", 1<<40) })
+			}
+			r := h.Run(simhost.Cmd{Args: []string{wrapper, "measure", hookProgram, "createRuntime"}, Stdin: strings.NewReader(state)})
+			checkMeasured(t, name+", hook", r, exitCode, message)
+			r = h.Run(simhost.Cmd{Args: []string{wrapper, "measure", "gpuhook-runtime", "create", "--bundle", "/big", "big"}})
+			checkMeasured(t, name+", shim", r, exitCode, message)
 		}
-		r := h.Run(simhost.Cmd{Args: []string{wrapper, "measure", hookProgram, "createRuntime"}, Stdin: strings.NewReader(state)})
-		checkMeasured(t, name+", hook", r, 1, c.message)
-		r = h.Run(simhost.Cmd{Args: []string{wrapper, "measure", "gpuhook-runtime", "create", "--bundle", "/big", "big"}})
-		checkMeasured(t, name+", shim", r, 1, c.message)
+		if !strings.Contains(c.config, gpu0) && name != "many grants" {
+			check(c.config, 0, "")
+			// The request comes after all else.
+			c.config = strings.TrimSuffix(c.config, "}") + `,"process":{"env":["` + gpu0 + `"]}}`
+		}
+		check(c.config, 1, c.message)
 	}
+	h.WriteFile("/big/config.json", "{}", 0o644)
+	huge := `{"annotations":{"a":"` + strings.Repeat("x", 80<<20) + `"},` + state[1:]
+	checkMeasured(t, "a state of 80 MiB", h.Run(simhost.Cmd{Args: []string{wrapper, "measure", hookProgram, "createRuntime"}, Stdin: strings.NewReader(huge)}), 0, "")
 	r := h.Run(simhost.Cmd{Args: []string{"sh", "-c", wrapper + " measure " + hookProgram + " createRuntime </dev/zero"}})
 	checkMeasured(t, "an endless state", r, 1, "limit of 4 MiB")
 }

@@ -58,8 +58,8 @@ func TestMalformedInputGivesOneClearMessage(t *testing.T) {
 	t.Parallel()
 	h := simtest.New(t, simhost.Options{})
 	const asks = `"process": {"env": ["NVIDIA_VISIBLE_DEVICES=0"]}, "linux": {"namespaces": [{"type": "mount"}]}`
-	h.WriteFile("/tmp/syntax/config.json", "{\n\"process\": }", 0o644)
-	h.WriteFile("/tmp/type/config.json", `{"process": {"env": 7}}`, 0o644)
+	h.WriteFile("/tmp/syntax/config.json", "{"+asks+",\n\"mounts\": }", 0o644)
+	h.WriteFile("/tmp/type/config.json", `{"mounts": 7, `+asks+"}", 0o644)
 	h.WriteFile("/tmp/rootless/config.json", "{"+asks+"}", 0o644)
 	h.WriteFile("/tmp/gone/config.json", `{"root": {"path": "rootfs"}, `+asks+"}", 0o644)
 	h.WriteFile("/tmp/good/config.json", `{"root": {"path": "."}, `+asks+"}", 0o644)
@@ -86,15 +86,16 @@ func TestMalformedInputGivesOneClearMessage(t *testing.T) {
 		runHook(state, want)
 	}
 	for dir, want := range map[string]string{
-		"/tmp/missing":  "no such file",
 		"/tmp/syntax":   "config.json: line 2",
 		"/tmp/type":     "cannot be a JSON number",
-		"/tmp/fifo":     "empty",
 		"/tmp/rootless": `"root.path" is missing`,
 		"/tmp/gone":     "open rootfs /tmp/gone/rootfs: no such file",
 	} {
 		runHook(`{"pid": 2, "bundle": "`+dir+`"}`, want)
 		check(simhost.Cmd{Args: []string{shim, "create", "--bundle", dir, "id"}}, want)
 	}
+	// The shim leaves these two to the runtime. A hook's runtime has read something else, which may ask for a GPU.
+	runHook(`{"pid": 2, "bundle": "/tmp/missing"}`, "no such file")
+	runHook(`{"pid": 2, "bundle": "/tmp/fifo"}`, "is a pipe")
 	check(simhost.Cmd{Args: []string{"gpuhook-prestart"}}, "must be the hook's stage")
 }

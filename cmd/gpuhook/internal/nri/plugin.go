@@ -2,6 +2,7 @@ package nri
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"sync/atomic"
@@ -58,20 +59,20 @@ func (p *plugin) CreateContainer(ctx context.Context, pod *api.PodSandbox, ctr *
 	p.metrics.observe(result, err, time.Since(began))
 	if err != nil {
 		log.Errorf("container %s: %v", name, err)
-		return nil, nil, fmt.Errorf("gpuhook: %w", err)
+		// This text becomes the pod's status and an event.
+		return nil, nil, errors.New(spec.Printable("gpuhook: " + err.Error()))
 	}
-	for _, warning := range plan.Warnings {
-		log.Warnf("container %s: %s", name, warning.Message)
-	}
+	logging.Notes(logrus.NewEntry(log), logrus.WarnLevel, "container "+name+": ", plan.Warnings)
 	log.Infof("container %s: %s", name, result)
 	edits.Env = append(added, edits.Env...)
 	return adjustment(ctr, edits), nil, nil
 }
 
 func (p *plugin) decide(ctx context.Context, host *hook.Host, pod *api.PodSandbox, ctr *api.Container, added []string) (spec.Edits, *hook.Plan, outcome, error) {
-	bundle, err := spec.NewBundle(toSpec(ctr, added))
+	config := toSpec(ctr, added)
+	bundle, err := spec.NewBundle(config)
 	if err != nil {
-		return spec.Edits{}, nil, refused, err
+		return screen(host, pod, config, err)
 	}
 	bundle.Namespace = pod.GetNamespace()
 
@@ -83,6 +84,24 @@ func (p *plugin) decide(ctx context.Context, host *hook.Host, pod *api.PodSandbo
 	}
 	edits, plan, err := host.Edits(bundle, hook.EditOptions{HookOnly: true})
 	return edits, plan, deferred, err
+}
+
+// screen decides for a container that is beyond the limits of a spec.Bundle.
+func screen(host *hook.Host, pod *api.PodSandbox, config *specs.Spec, unread error) (spec.Edits, *hook.Plan, outcome, error) {
+	outline, err := spec.NewOutline(config, host.Settings.Request)
+	if err != nil {
+		return spec.Edits{}, nil, refused, err
+	}
+	outline.Bundle.Namespace = pod.GetNamespace()
+	plan, err := host.Screen(outline, unread)
+	switch {
+	case err != nil:
+		return spec.Edits{}, nil, refused, err
+	case dependsOnPrivilege(host, *outline.Bundle):
+		edits, plan, err := host.Edits(outline.Bundle, hook.EditOptions{HookOnly: true})
+		return edits, plan, deferred, err
+	}
+	return spec.Edits{}, plan, untouched, nil
 }
 
 // dependsOnPrivilege reports whether CAP_SYS_ADMIN would change the request. NRI
