@@ -86,7 +86,7 @@ func (p *planner) capabilities() []string {
 	if p.Request.GDS {
 		wanted = append(wanted, driver.GDS)
 	}
-	if strings.EqualFold(p.bundle.Getenv("NVIDIA_REQUIRE_JETPACK"), "csv-mounts=all") {
+	if p.Request.CSVMounts {
 		wanted = append(wanted, driver.AllLists)
 	}
 	return wanted

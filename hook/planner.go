@@ -86,8 +86,14 @@ func (p *planner) lap(name string) {
 	p.lapped = now
 }
 
+// maxWarnings bounds the report, whatever an image asks for.
+const maxWarnings = 100
+
 func (p *planner) warn(code, format string, args ...any) {
-	note := Note{code, fmt.Sprintf(format, args...)}
+	note := Note{code, spec.Printable(fmt.Sprintf(format, args...))}
+	if len(p.Warnings) >= maxWarnings {
+		note.Message = "further warnings of this kind are left out"
+	}
 	if !slices.Contains(p.Warnings, note) {
 		p.Warnings = append(p.Warnings, note)
 	}

@@ -100,7 +100,8 @@ func (p *parser) annotatedDevices() []string {
 	var ids []string
 	annotations := p.bundle.Config.Annotations
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		if !strings.HasPrefix(key, "cdi.k8s.io/") {
+		// Another vendor's list is no request of ours, however long it is.
+		if !strings.HasPrefix(key, "cdi.k8s.io/") || !strings.Contains(strings.ToLower(annotations[key]), "nvidia.com/gpu") {
 			continue
 		}
 		for _, id := range splitList(p.bounded("annotation "+brief(key), annotations[key])) {

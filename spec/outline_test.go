@@ -25,11 +25,12 @@ var outlineCases = map[string]bool{
 	`{"process":{"env":["SWARM_GPU=","NVIDIA_VISIBLE_DEVICES=0"]}}`:                  false,
 	`{"process":{"args":["NVIDIA_VISIBLE_DEVICES=0"]},"x":{` + asksForGPU + `}}`:     false,
 
-	`{"mounts":[{},{"source":"/dev/null","destination":"` + deviceListDir + `/0"}]}`:           true,
-	`{"mounts":[{"source":"/dev/null","destination":"` + deviceListDir + `/imex/0"}]}`:         false,
-	`{"mounts":[{"source":"/data","destination":"` + deviceListDir + `/0"}]}`:                  false,
-	`{"annotations":{"cdi.k8s.io/a":"example.com/fpga=0","cdi.k8s.io/b":"nvidia.com\/gpu=0"}}`: true,
-	`{"annotations":{"cdi.k8s.io/a":"example.com/fpga=0","b":"nvidia.com/gpu=0"}}`:             false,
+	`{"mounts":[{},{"source":"/dev/null","destination":"` + deviceListDir + `/0"}]}`:            true,
+	`{"mounts":[{"source":"/dev/null","destination":"` + deviceListDir + `/imex/0"}]}`:          false,
+	`{"mounts":[{"source":"/data","destination":"` + deviceListDir + `/0"}]}`:                   false,
+	`{"annotations":{"cdi.k8s.io/a":"example.com/fpga=0","cdi.k8s.io/b":"nvidia.com\/gpu=0"}}`:  true,
+	`{"annotations":{"cdi.k8s.io/a":"example.com/fpga=` + strings.Repeat("0", maxValue) + `"}}`: false,
+	`{"annotations":{"cdi.k8s.io/a":"example.com/fpga=0","b":"nvidia.com/gpu=0"}}`:              false,
 
 	`{"hooks":{"prestart":[{"args":["x","prestart","-grant","0"],"path":"/gpuhook-prestart"}]}}`:         true,
 	`{"hooks":{"createRuntime":[{"path":"/gpuhook-prestart","args":["x","createRuntime"]}]}}`:            false,

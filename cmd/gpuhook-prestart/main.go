@@ -1,5 +1,5 @@
 // Command gpuhook-prestart is the OCI hook that gives a container its NVIDIA
-// GPUs, driver libraries, NVTX headers and cache folders.
+// GPUs, driver libraries, NVTX headers and cache directories.
 //
 //go:debug updatemaxprocs=0
 package main

@@ -26,7 +26,7 @@ import (
 func main() {
 	started := time.Now()
 	host := hook.Load(hook.Options{ToolkitConfigFile: toolkitConfigOverride()})
-	runtime, err := findRuntime(host.Settings.Runtime.Programs)
+	runtime, err := findRuntime(host.Runtimes())
 	call := parseCall(os.Args[1:], isCrun(runtime))
 	options := logging.Options{
 		Level: host.Settings.Log.Level, File: host.Settings.Log.File,

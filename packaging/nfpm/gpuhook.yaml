@@ -3,7 +3,7 @@ license: Apache-2.0
 description: |
   NVIDIA GPUs for OCI containers
   An OCI hook and a wrapper for runc and crun that give a container its NVIDIA
-  devices, driver libraries, NVTX headers and writable cache folders, under
+  devices, driver libraries, NVTX headers and writable cache directories, under
   Docker, containerd, Podman and CRI-O. Installing changes no engine: run
   "gpuhook configure" for that.
 suggests: [gpuhook-nvtx, gpuhook-nvidia-compat]

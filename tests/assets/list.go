@@ -6,7 +6,7 @@ var ForTests = []*Asset{
 	Runc, RuncCurrent, Crun, CrunOld, Strace,
 	PackageTools,
 	DockerCurrent, Containerd, Podman,
-	DockerClient, Systemd,
+	DockerClient, Systemd, EntryTools,
 	DockerOld, DockerNext, Buildx, ContainerdCurrent, PodmanCurrent, CompilerImage,
 	Kustomize, ContainerdNext,
 	Driver, NVTX, CUDACompat, Time,
@@ -70,6 +70,9 @@ const placeRuntime = `place() {
 var (
 	// DockerCurrent is Debian 13's dockerd 26, without a client.
 	DockerCurrent = &Asset{Name: "docker-26", Suite: "trixie", Debs: []string{"docker.io"}}
+
+	// EntryTools has the programs that entry points use and DevImage lacks, as a layer over it.
+	EntryTools = &Asset{Name: "entry-tools", Debs: []string{"passwd", "libsemanage2", "libsepol2", "gosu", "make"}}
 
 	// DockerClient is Debian 13's docker command.
 	DockerClient = &Asset{Name: "docker-cli-26", Suite: "trixie", Debs: []string{"docker-cli"}}

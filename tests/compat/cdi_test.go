@@ -71,9 +71,7 @@ func TestOurSpecLeavesNoResidueAndOutlivesAnUpgrade(t *testing.T) {
 	b := h.inject(h.bundle(), gpu+"0")
 	h.equal("before", b.Sh(runc, loaded("libcuda.so.1")), "/.gpuhook/lib64/libcuda.so."+old)
 	h.equal("files in the layer", h.Sh("cd "+b.Layer+"; find . -type f ! -path '*/nvtx3/*' | sort"), "./etc/ld.so.cache\n./etc/ld.so.conf.d/0-gpuhook.conf")
-	if i := slices.IndexFunc(b.Changes(), func(name string) bool { return strings.Contains(name, old) }); i >= 0 {
-		t.Errorf("the layer keeps %s", b.Changes()[i])
-	}
+	h.equal("more than links with the driver's version", h.Sh("cd "+b.Layer+"; find . ! -type l -name '*"+old+"*'"), "")
 
 	h.Sh(fmt.Sprintf(`cd %s; for name in libcuda libnvidia-ml; do mv $name.so.%s $name.so.%s; ln -sf $name.so.%[3]s $name.so.1; done`, simhost.DriverDir, old, newer))
 	h.machine.DriverVersion = newer
@@ -81,6 +79,7 @@ func TestOurSpecLeavesNoResidueAndOutlivesAnUpgrade(t *testing.T) {
 	for name, b := range map[string]*simtest.Bundle{"restarted": b, "new": h.inject(h.bundle(), gpu+"0")} {
 		h.equal(name, b.Sh(crun, loaded("libcuda.so.1")+usableGPUs), "/.gpuhook/lib64/libcuda.so."+newer+"\nnvidia2")
 	}
+	h.equal("left of the old driver", h.Sh("cd "+b.Layer+"; find . -name '*"+old+"*'"), "")
 	h.equal("warnings", h.run("gpuhook cdi list").Stderr, "")
 }
 

@@ -42,7 +42,7 @@ func TestDriverFailuresGiveOneClearMessage(t *testing.T) {
 			for _, via := range twoDoors {
 				refused(t, h.NewBundle(env(gpu0)), via, c.want)
 				// An optional request forgives a driver that is absent, never one that is broken.
-				optional := h.NewBundle(env(gpu0, "GPUHOOK_OPTIONAL=1"))
+				optional := h.NewBundle(env(gpu0, "GPUHOOK_OPTIONAL=1", "XDG_CACHE_HOME=/root/.cache"))
 				if !c.absent {
 					refused(t, optional, via, c.want)
 					continue

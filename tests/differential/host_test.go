@@ -17,9 +17,6 @@ import (
 	"github.com/gpuhook/gpuhook/tests/simtest"
 )
 
-// entryTools has the programs that entry points use and assets.DevImage lacks.
-var entryTools = &assets.Asset{Name: "entry-tools", Debs: []string{"passwd", "libsemanage2", "libsepol2", "gosu", "make"}}
-
 //go:embed testdata/image.sh
 var imageScript string
 
@@ -36,7 +33,7 @@ type host struct {
 func newHost(t *testing.T) *host {
 	h := &host{Host: simtest.New(t, simhost.Options{})}
 	h.WriteConfig("[cache]\nallow-shared = true\n")
-	h.layers = []string{simtest.AssetDir(t, entryTools), simtest.AssetDir(t, assets.DevImage)}
+	h.layers = []string{simtest.AssetDir(t, assets.EntryTools), simtest.AssetDir(t, assets.DevImage)}
 	b := h.newBundle(t, &script{})
 	b.Spec.Process.Env = append(b.Spec.Process.Env, steadyEnv...)
 	b.Sh(simhost.Via{}, imageScript)

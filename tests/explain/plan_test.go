@@ -21,7 +21,8 @@ func TestThePlanIsWhatTheContainerGets(t *testing.T) {
 	b := newBundle(t, h, simhost.BundleOptions{Env: []string{"NVIDIA_VISIBLE_DEVICES=1,2:1", "NVIDIA_REQUIRE_CUDA=cuda>=12.0"}, UID: 1234})
 	a := askBundle(t, h, b, viaShim).has().says("through the shim: gets 2 GPUs", "devices 1,2:1 from NVIDIA_VISIBLE_DEVICES",
 		"capabilities compute,utility default", "requires cuda>=12.0 from NVIDIA_REQUIRE_CUDA", "1 3 "+m.GPUs[1].UUID, m.GPUs[2].MIG[1].UUID,
-		"/dev/nvidia3 195:3 GPU 1", "Programs in /.gpuhook/bin nvidia-smi for utility nvidia-debugdump", "NVTX headers /usr/local/include/nvtx3", "Skipped")
+		"/dev/nvidia3 195:3 GPU 1", "Programs in /.gpuhook/bin nvidia-smi for utility nvidia-debugdump", "NVTX headers /usr/local/include/nvtx3", "Skipped",
+		"caches needed default", "/usr/local/nvidia/... where CUDA images look for the driver /usr/lib/")
 	if want := fmt.Sprintf("[{1 3 %s []} {2 0 %s [%s]}]", m.GPUs[1].UUID, m.GPUs[2].UUID, m.GPUs[2].MIG[1].UUID); fmt.Sprint(a.GPUs) != want {
 		t.Errorf("got the GPUs %v, want %s", a.GPUs, want)
 	}
@@ -43,7 +44,7 @@ func TestThePlanIsWhatTheContainerGets(t *testing.T) {
 		t.Errorf("a reason, the caches, the links or USER are missing:\n%s", a.text)
 	}
 	got := strings.Fields(b.Sh(viaShim, strings.Join(script, "\n")+"\ntest $USER = 1234\n"+
-		`cut -d' ' -f5 /proc/self/mountinfo | grep -E '^/usr/local/(nvidia/|include)'; find /dev -type c | grep nvidia`))
+		`cut -d' ' -f5 /proc/self/mountinfo | grep '^/.gpuhook/'; dirname $(ls /usr/local/include/nvtx3/nvToolsExt.h); find /dev -type c | grep nvidia`))
 	slices.Sort(got)
 	if slices.Sort(planned); !slices.Equal(got, planned) {
 		t.Errorf("the container has\n%v\nbut the plan\n%v", got, planned)
@@ -208,7 +209,7 @@ func TestRootfs(t *testing.T) {
 	h := simtest.New(t, simhost.Options{})
 	b := h.NewBundle(simhost.BundleOptions{})
 	// The link leads to the image's own file, and not to the host's.
-	h.Sh("cd " + b.Rootfs + "; mkdir -p home/ada; chgrp 60 home/ada; chmod 770 home/ada; echo staff:x:60:ada >>etc/group\n" +
+	h.Sh("cd " + b.Rootfs + "; mkdir -p home/ada; chgrp 60 home/ada; chmod 775 home/ada; echo staff:x:60:ada >>etc/group\n" +
 		"echo ada:x:1500:1500::/home/ada:/bin/sh >etc/shells; ln -sf /etc/shells etc/passwd")
 	base := []string{"--rootfs", b.Rootfs, "-e", gpu0, "--shm-size", "1g"}
 	if a := ask(t, h, append(base, "--user", "ada")...).has(); len(a.Caches) > 0 {

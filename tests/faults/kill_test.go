@@ -27,11 +27,12 @@ var (
 	viaHook = simhost.Via{Door: simhost.CreateRuntime, Runtime: simhost.Crun}
 	viaShim = simhost.Via{Door: simhost.Shim, Runtime: simhost.Crun}
 	mainJob = simhost.OpenScript("/dev/nvidia2") + simhost.OpenScript("/dev/nvidia3") +
-		"test -s /usr/lib/x86_64-linux-gnu/libcuda.so.1; ldconfig -p | grep -q gpuhook/lib64/libcuda.so.1; test -w ~/.cache/torch/kernels"
+		"test -s /usr/lib/x86_64-linux-gnu/libcuda.so.1; ldconfig -p | grep -q gpuhook/lib64/libcuda.so.1; test -w ~/.cache/torch/kernels\n" +
+		`test -z "$(find /usr/local/include -type f -size 0)"`
 )
 
 func newBundle(h *simtest.Host) *simtest.Bundle {
-	return h.NewBundle(simhost.BundleOptions{Env: []string{gpu0}})
+	return h.NewBundle(simhost.BundleOptions{Env: []string{gpu0, "GPUHOOK_CACHE=on"}})
 }
 
 func mustStart(t *testing.T, b *simtest.Bundle, via simhost.Via, when string) {
@@ -137,7 +138,7 @@ func TestKilledAtRandomMoments(t *testing.T) {
 			}
 			h.Do(func() error {
 				errs := []error{os.WriteFile(files[0], []byte(old[0]), 0o644), os.WriteFile(files[1], []byte(old[1]), 0o644)}
-				for _, made := range []string{files[2], b.Rootfs + "/root/.cache", b.Rootfs + "/usr/lib/x86_64-linux-gnu/libcuda.so.1"} {
+				for _, made := range []string{files[2], b.Rootfs + "/root/.cache", b.Rootfs + "/usr/local", b.Rootfs + "/usr/lib/x86_64-linux-gnu/libcuda.so.1"} {
 					errs = append(errs, os.RemoveAll(made))
 				}
 				if program == "gpuhook-nvml" || round%4 == 0 {

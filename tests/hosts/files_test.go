@@ -17,7 +17,7 @@ import (
 )
 
 // listFiles prints the stems of the injected libraries, then the programs.
-const listFiles = `cd /usr/local/nvidia
+const listFiles = `cd /.gpuhook
 	find lib64 -type f 2>/dev/null | sed 's/.*\/lib//; s/^nvidia-//; s/\.so.*//' | sort; echo /; ls bin 2>/dev/null || true`
 
 func TestEachCapabilityOfDebiansDriver(t *testing.T) {
@@ -60,7 +60,7 @@ func TestEveryRealLibraryLoads(t *testing.T) {
 	// Each capability alone must bring all that its libraries need of the driver.
 	for i, capability := range []string{"all", "utility", "compute", "video", "graphics", "ngx"} {
 		b := h.desktopBundle(capability)
-		names := b.Sh(doors[i%2], `cd /usr/local/nvidia/lib64
+		names := b.Sh(doors[i%2], `cd /.gpuhook/lib64
 			for name in $(find . -maxdepth 1 -name 'lib*' \( -type l -o -name '*.so.*' \) | sort); do
 				name=${name#./}
 				if [ -L $name ] || [ -z "$(find . -lname $name)" ]; then probe $name >&2; echo $name; fi
@@ -80,7 +80,7 @@ func TestLoadersFindTheirManifests(t *testing.T) {
 			# With no GPU the calls fail, but only after the real loader has opened the driver.
 			opens() {
 				LD_DEBUG=files python3 -S -c "from ctypes import *; n = byref(c_int()); CDLL('$1').$2" 2>&1 |
-					sed -n 's|.*calling init: /usr/local/nvidia/lib64/||p' | grep -m1 $3
+					sed -n 's|.*calling init: /.gpuhook/lib64/||p' | grep -m1 $3
 			}
 			opens libOpenCL.so.1 'clGetPlatformIDs(0, None, n)' opencl
 			opens libvulkan.so.1 'vkEnumerateInstanceExtensionProperties(None, n, None)' GLX

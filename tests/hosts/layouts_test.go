@@ -81,7 +81,7 @@ func TestNixOS(t *testing.T) {
 		link $S/ddd-bin/nvidia-smi /run/current-system/sw/bin/nvidia-smi`)
 	const cuda = "/nix/store/aaa-nvidia-x11/lib/libcuda.so.$V"
 	h.expectInside("compute,utility", useDriver, cuda, cuda, "libnvidia-ml.so.$V", computeNodes)
-	h.expectInside("compute", `ldconfig -p | awk '/libcuda/ {print $1}' | grep -v $(readlink /usr/local/nvidia/lib64/libcuda.so.1)`,
+	h.expectInside("compute", `ldconfig -p | awk '/libcuda/ {print $1}' | grep -v $(readlink /.gpuhook/lib64/libcuda.so.1)`,
 		"libcuda.so.1 libcuda.so")
 	h.expectInside("graphics", `probe $(sed -n 's/.*library_path": "\(.*\)"/\1/p' /etc/vulkan/icd.d/*)`,
 		"/nix/store/aaa-nvidia-x11/lib/libGLX_nvidia.so.$V")

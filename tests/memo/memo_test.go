@@ -172,7 +172,7 @@ func TestLibraryDamagedInPlaceIsNotGiven(t *testing.T) {
 	eachDoor(t, func(h *host) {
 		const name = "libcudadebugger.so.1"
 		given := func() bool {
-			return h.bundle("0").Sh(h.via, "ls /usr/local/nvidia/lib64 | grep -cx "+name+" || true") == "1\n"
+			return h.bundle("0").Sh(h.via, "ls /.gpuhook/lib64 | grep -cx "+name+" || true") == "1\n"
 		}
 		// The host's overlay copies the file up at its first change, which does change the folder.
 		h.Sh("touch " + simhost.DriverDir + "/" + name)

@@ -135,7 +135,7 @@ const daemonJSON = "{\n\t\"data-root\": \"/var/lib/docker\"\n}\n"
 // NVTX and libcuda, and write a cache, through the programs in bin.
 func (h host) mainJob(bin string) {
 	h.t.Helper()
-	b := h.NewBundle(simhost.BundleOptions{Image: assets.DevImage, UID: 1234, Env: []string{"NVIDIA_VISIBLE_DEVICES=0"}})
+	b := h.NewBundle(simhost.BundleOptions{Image: assets.DevImage, UID: 1234, Env: []string{"NVIDIA_VISIBLE_DEVICES=0", "GPUHOOK_CACHE=on"}})
 	b.Spec.Process.Args = []string{"sh", "-ec", simhost.OpenScript("/dev/nvidia2") + "\n" + simhost.OpenScript("/dev/nvidia3") + `
 		printf '#include <nvtx3/nvToolsExt.h>\nint cuInit(int);\nint main(int n){nvtxMarkA("x");return n>1&&cuInit(0);}' >/tmp/a.c
 		gcc -o /tmp/a /tmp/a.c -lcuda; /tmp/a; touch ~/.cache/torch/kernels/k; echo done`}

@@ -32,7 +32,7 @@ func (r *Result) WriteText(w io.Writer) error {
 	r.writeFiles(p)
 	p.Section("Links", r.linkRows())
 	p.Section("Loader files that a start writes", convert(r.Rewritten, func(file string) page.Row { return row(file) }))
-	p.Section("Cache folders", convert(r.Caches, func(c cache) page.Row { return row(c.Path, c.Action, c.Reason) }))
+	p.Section("Cache directories", convert(r.Caches, func(c cache) page.Row { return row(c.Path, c.Action, c.Reason) }))
 	p.Section("Variables that the shim adds", convert(r.Env, func(v string) page.Row { return row(v) }))
 	p.Section("Skipped", convert(r.Skipped, func(n hook.Note) page.Row { return row(n.Code, spec.Printable(n.Message)) }))
 	return p.Flush()
@@ -125,6 +125,8 @@ func (r *Result) requestRows() (rows []page.Row) {
 	add("NVTX headers", state[q.NVTX], q.Origins["nvtx"])
 	if q.SharedCache != "" {
 		state[true] = "shared:" + q.SharedCache
+	} else if !q.CacheAll {
+		state[true] = "needed"
 	}
 	add("caches", state[q.Cache], q.Origins["cache"])
 	return rows
@@ -236,11 +238,19 @@ func (r *Result) writeFiles(p *page.Page) {
 	}
 }
 
-// linkRows leaves out the further names of a library in our own folder.
+// linkRows leaves out the further names of a library in our own folder, and has
+// one row for the directory under /usr/local that has a link to each of our files.
 func (r *Result) linkRows() (rows []page.Row) {
+	summed := map[string]bool{}
 	for _, l := range r.Links {
-		if path.IsAbs(l.Target) {
+		dir, mirrors := strings.CutSuffix(l.Path, strings.TrimPrefix(l.Target, r.DriverDir))
+		switch {
+		case !path.IsAbs(l.Target):
+		case !mirrors || !r.inDriverDir(l.Target) || path.Dir(dir) != "/usr/local":
 			rows = append(rows, row(l.Path, l.Reason))
+		case !summed[dir]:
+			summed[dir] = true
+			rows = append(rows, row(dir+"/...", l.Reason))
 		}
 	}
 	return rows
