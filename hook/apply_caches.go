@@ -3,6 +3,7 @@ package hook
 import (
 	"errors"
 	"fmt"
+	"path"
 	"strconv"
 	"strings"
 
@@ -123,12 +124,17 @@ func (a *applier) joinSharedCache() (joined cachestore.Joined, ok bool) {
 
 func (a *applier) bindShared(c Cache, f *sharedFolder, joined cachestore.Joined) bool {
 	var err error
+	source := joined.Folders[f.stored]
+	if f.stored != f.tool && source.Uid != f.opening.UID && source.Mode&0o002 == 0 {
+		a.warn("cache-not-shared", "the %s cache is not shared: another container has given it to user %d, which would lock out the owner of %.200q; "+
+			"start each user's containers with --user, or remove the cache", f.tool, source.Uid, path.Dir(c.Path))
+		return false
+	}
 	// The folders above it, such as ~/.triton, must be the user's.
 	if f.private == cacheCreate || a.caches.work[c.Path].likeParent {
 		err = a.createCache(c.Path)
 	}
 	if err == nil {
-		source := joined.Folders[f.stored]
 		err = a.inFolderOf(c.Path, func(dir *rootfs.Dir, name string) error { return dir.BindFolder(name, c.Source, &source) })
 	}
 	if err != nil {

@@ -44,15 +44,19 @@ func (a *applier) copyHeaders() error {
 		left -= int64(len(data))
 		return data, names, err
 	}
+	add := func(name string, data []byte) error {
+		return a.inInheritedFolderOf(path.Join(headerDir, name), func(dir *rootfs.Dir, name string) error { return dir.AddFile(name, data) })
+	}
 
 	main := path.Base(mainHeader)
 	queue := []string{""}
 	for i := 0; i < len(queue); i++ {
 		data, names, err := read(queue[i])
 		if err == nil && data != nil {
-			err = a.inInheritedFolderOf(path.Join(headerDir, queue[i]), func(dir *rootfs.Dir, name string) error { return dir.AddFile(name, data) })
+			err = add(queue[i], data)
 		}
-		if err != nil {
+		// A link to nothing is no header.
+		if err != nil && (data != nil || !errors.Is(err, unix.ENOENT)) {
 			return err
 		}
 		for _, name := range names {
@@ -69,5 +73,5 @@ func (a *applier) copyHeaders() error {
 	if err != nil {
 		return err
 	}
-	return a.inInheritedFolderOf(path.Join(headerDir, main), func(dir *rootfs.Dir, name string) error { return dir.WriteFile(name, data) })
+	return add(main, data)
 }

@@ -32,6 +32,9 @@ func (p *planner) absolute(file string) string {
 func (p *planner) searchPath(key string) []string {
 	var dirs []string
 	value := p.bundle.Getenv(key)
+	if key == "LD_LIBRARY_PATH" {
+		value = strings.ReplaceAll(value, ";", ":") // glibc takes both.
+	}
 	for dir := range strings.SplitSeq(value, ":") {
 		if value == "" || len(dirs) == maxSearchDirs {
 			break

@@ -47,8 +47,9 @@ func (p *planner) planAliases() {
 			}
 		}
 	}
-	p.dropOldDrivers(p.aliasDir + "/lib64")
-	p.dropOldDrivers(p.aliasDir + "/lib32")
+	for _, dir := range []string{p.aliasDir + "/lib64", p.aliasDir + "/lib32", "/lib/firmware/nvidia"} {
+		p.dropOldDrivers(dir)
+	}
 }
 
 const aliasReason = "where CUDA images look for the driver"

@@ -143,11 +143,7 @@ func (p *planner) placeData(f driver.File) {
 	// A directory named after the driver's version is linked whole. Packages install other files beside it.
 	if above, _, versioned := strings.Cut(f.Path, "/"+p.driver.Version+"/"); versioned && p.driver.Version != "" {
 		dir := above + "/" + p.driver.Version
-		if slices.ContainsFunc(p.Links, func(l Link) bool { return l.Path == dir }) {
-			return
-		}
-		if p.offerLink(dir, ours+dir, f.Reason) == nil {
-			p.dropOldDrivers(above)
+		if slices.ContainsFunc(p.Links, func(l Link) bool { return l.Path == dir }) || p.offerLink(dir, ours+dir, f.Reason) == nil {
 			return
 		}
 	}

@@ -35,30 +35,50 @@ func (p *planner) ownTempDir() string {
 // the writes that were meant for it.
 func (p *planner) planTempDir() {
 	if dir := p.ownTempDir(); dir != "" {
+		// For a running container this shows the one that it was given.
+		if p.root.ReadOnly && p.stat(dir).Exists {
+			p.addCache(wantedCache{dir: dir, reason: tempReason}, cacheExists, cacheWork{})
+		}
 		if p.stat(dir).NoExec && p.getenv(inductorVariable) == "" {
 			p.warn("cache-noexec", "torch.compile keeps its code in %.200q, which is on a noexec mount; set %s=%.200s, as the shim would",
 				dir, inductorVariable, p.inductorCache())
 		}
 		return
 	}
-	dirs := p.tempDirs()
-	for _, dir := range dirs[:len(dirs)-1] {
-		w := wantedCache{dir: p.resolved(dir), reason: "the temporary directory", temporary: true}
-		if info := p.stat(w.dir); info.Mode&unix.S_IFMT == unix.S_IFDIR && !p.inOurFolders(w.dir) && p.provideCache(w, info) == nil {
-			p.caches.tempDir = w.dir
-			return
-		}
+	if !p.provideTempDir() {
+		p.warn("cache-unwritable", "user %d can write no temporary directory, so torch.compile, Triton and CuPy will fail; mount a tmpfs with exec at %.200q",
+			p.bundle.Config.Process.User.UID, p.tempDirs()[0])
 	}
-	p.warn("cache-unwritable", "user %d can write no temporary directory, so torch.compile, Triton and CuPy will fail; mount a tmpfs with exec at %.200q",
-		p.bundle.Config.Process.User.UID, dirs[0])
 }
 
-const inductorVariable = "TORCHINDUCTOR_CACHE_DIR"
+func (p *planner) provideTempDir() bool {
+	dirs := p.tempDirs()
+	for _, dir := range dirs[:len(dirs)-1] {
+		w := wantedCache{dir: p.resolved(dir), reason: tempReason, temporary: true}
+		if info := p.stat(w.dir); info.Mode&unix.S_IFMT == unix.S_IFDIR && !p.inOurFolders(w.dir) && p.provideCache(w, info) == nil {
+			p.caches.tempDir = w.dir
+			return true
+		}
+	}
+	return false
+}
 
-// inductorMustMove reports whether TorchInductor cannot keep its code in the temporary directory.
+const (
+	tempReason       = "the temporary directory"
+	inductorVariable = "TORCHINDUCTOR_CACHE_DIR"
+)
+
+// inductorMustMove reports whether TorchInductor cannot keep its code in the
+// temporary directory. Where we provide one it stays, since an entry point may
+// yet point TMPDIR at a volume, and our variable would send those writes to memory.
 func (p *planner) inductorMustMove() bool {
-	dir := p.ownTempDir()
-	return dir == "" && p.readOnlyRoot() || dir != "" && p.stat(dir).NoExec
+	if dir := p.ownTempDir(); dir != "" {
+		return p.stat(dir).NoExec
+	}
+	// This only asks, so it plans on a copy.
+	trial := *p
+	trial.Plan, trial.covered, trial.caches = &Plan{DriverDir: p.DriverDir}, nil, privateCaches{work: map[string]cacheWork{}}
+	return p.readOnlyRoot() && (p.Request.CacheAll || !trial.provideTempDir())
 }
 
 func (p *planner) inductorCache() string { return p.cacheHome() + "/torchinductor" }

@@ -50,6 +50,10 @@ func (p *planner) protected(dir string) string {
 func (p *planner) listProtected() {
 	add := func(what string, tree bool, dirs []string) {
 		for _, dir := range dirs[:min(len(dirs), maxSearchDirs)] {
+			// What the loader puts in place of $LIB and its like is not known here.
+			if before, _, variable := strings.Cut(dir, "$"); variable {
+				dir = path.Dir(before)
+			}
 			dir = p.absolute(dir)
 			// An empty entry of a search path is the working directory, where applications do keep caches.
 			p.protectedDirs = append(p.protectedDirs, protectedDir{p.resolved(dir), what, tree && dir != p.absolute(".")})
@@ -73,16 +77,28 @@ func (p *planner) listProtected() {
 
 // configuredLibraryDirs returns the directories in the files of glibc's and musl's loaders.
 func (p *planner) configuredLibraryDirs() (dirs []string) {
-	const confDir = "/etc/ld.so.conf.d"
-	names, _ := p.root.List(confDir, maxSearchDirs)
-	files := []string{"/etc/ld.so.conf"}
-	for _, name := range names {
-		files = append(files, path.Join(confDir, name))
-	}
-	for _, file := range files {
-		text, _ := p.root.ReadFile(file, maxTextFile)
-		if listed, _ := ldcache.ParseConf(text); len(dirs) < maxSearchDirs {
+	patterns, read := []string{"/etc/ld.so.conf", "/etc/ld.so.conf.d/*"}, map[string]bool{}
+	for i := 0; i < min(len(patterns), maxSearchDirs); i++ {
+		dir, pattern := path.Split(patterns[i])
+		names := []string{pattern}
+		if strings.ContainsAny(pattern, "*?[") {
+			names, _ = p.root.List(dir, maxSearchDirs)
+		}
+		for _, name := range names {
+			file := path.Join(dir, name)
+			if matches, _ := path.Match(pattern, name); !matches || read[file] || max(len(read), len(dirs), len(patterns)) >= maxSearchDirs {
+				continue
+			}
+			read[file] = true
+			text, _ := p.root.ReadFile(file, maxTextFile)
+			listed, includes := ldcache.ParseConf(text)
 			dirs = append(dirs, listed...)
+			for _, include := range includes {
+				if !path.IsAbs(include) {
+					include = path.Join(dir, include)
+				}
+				patterns = append(patterns, include)
+			}
 		}
 	}
 	text, _ := p.root.ReadFile("/etc/ld-musl-"+architectureOf(p.machine()).musl+".path", maxTextFile)

@@ -54,8 +54,8 @@ func (h *Host) Survey() (*Survey, error) {
 		if m.Is32 {
 			asked = "compat32 with " + asked
 		}
-		s.Missing = append(s.Missing, fmt.Sprintf("%s: the host has version %s, but the running driver is %s, so a request for %s is refused",
-			m.Library(), m.Version, d.Version, asked))
+		s.Missing = append(s.Missing, fmt.Sprintf("%s, and those that ask for %s are refused: the host has version %s, but the running driver is %s",
+			m.Library(), asked, m.Version, d.Version))
 	}
 	// Even without NVML, the control nodes can be checked.
 	request := driver.NodeRequest{Capabilities: []string{"compute"}, DryRun: true}

@@ -67,10 +67,15 @@ func (p *planner) wantedCaches() []wantedCache {
 // needsKernelCache reports whether to make PyTorch's kernel cache, for which
 // PyTorch makes neither PYTORCH_KERNEL_CACHE_PATH nor XDG_CACHE_HOME itself.
 //
-// For root it is left out if that would make a home directory. A later useradd -m
-// would find the home in place, and so would not give it to its user.
+// It is left out where a script is likely to take it for something else: in an
+// empty volume, which entry points fill at their first run, and for root in a
+// missing home, which a later useradd -m would then not give to its user.
 func (p *planner) needsKernelCache(dir string) bool {
 	if p.getenv("USE_PYTORCH_KERNEL_CACHE") == "0" {
+		return false
+	}
+	if above := p.stat(dir); !above.Exists && above.Place == rootfs.Volume && p.root.Empty(above.Path) {
+		p.skip("cache", "PyTorch's kernel cache %.200q is not made, as %.200q is an empty volume", dir, above.Path)
 		return false
 	}
 	home := p.image.home
@@ -78,7 +83,11 @@ func (p *planner) needsKernelCache(dir string) bool {
 		name, _, _ := strings.Cut(below, "/")
 		home = "/home/" + name
 	}
-	return p.bundle.Config.Process.User.UID != 0 || home == "/root" || !rootfs.Within(dir, home) || p.exists(home)
+	if p.bundle.Config.Process.User.UID == 0 && home != "/root" && rootfs.Within(dir, home) && !p.exists(home) {
+		p.skip("cache", "PyTorch's kernel cache %.200q is not made, as the home %.200q does not exist yet", dir, home)
+		return false
+	}
+	return true
 }
 
 // mergedCaches resolves each directory's links, makes one entry of those that

@@ -34,9 +34,16 @@ func (p *parser) devices(grants []string) {
 		if p.policy.RefuseIgnored && !p.policy.VolumeMounts && slices.ContainsFunc(p.bundle.Config.Mounts, isListed) {
 			p.ignore("the mounts under %s ask for devices, but [request] volume-mounts is off, so the container gets no GPU", deviceListDir)
 		}
+		if p.policy.RefuseIgnored && !p.policy.CDIAnnotations && !p.bundle.hasForeignGPUs() && len(p.annotatedDevices()) > 0 {
+			p.ignore("a cdi.k8s.io annotation asks for a GPU, but the engine has not resolved it and [request] cdi-annotations is off, so the container gets no GPU")
+		}
 		return
 	}
 	if slices.ContainsFunc(ids, func(id string) bool { return strings.EqualFold(id, "void") }) {
+		return
+	}
+	if !p.trustsEnvironment() && p.bundle.hasForeignGPUs() {
+		p.Ignored = append(p.Ignored, origin+" is ignored by [request] environment; the container keeps the GPUs of its CDI devices")
 		return
 	}
 	if !p.trustsEnvironment() {

@@ -68,6 +68,13 @@ func (b *Bundle) grants() []string {
 	return values
 }
 
+// hasForeignGPUs reports whether the engine has applied a CDI spec of NVIDIA's tools, which all register these hooks.
+func (b *Bundle) hasForeignGPUs() bool {
+	return slices.ContainsFunc(b.hooksAt(CreateContainer), func(hook specs.Hook) bool {
+		return runs(hook, "nvidia-cdi-hook") || runs(hook, "nvidia-ctk")
+	})
+}
+
 // configureArgs returns what follows "nvidia-container-cli ... configure" in an
 // entry. ctr runs that program through another, so it need not come first.
 func configureArgs(hook specs.Hook) ([]string, bool) {

@@ -157,3 +157,17 @@ func TestRefuseIgnoredListOfMounts(t *testing.T) {
 		t.Errorf("a list beside the variable: got %v", err)
 	}
 }
+
+func TestRefuseIgnoredLeavesWhatACDISpecHasGiven(t *testing.T) {
+	policy := DefaultPolicy()
+	policy.Environment, policy.RefuseIgnored = TrustNever, true
+	for _, asks := range []string{asksForGPU, `"annotations":{"cdi.k8s.io/a":"nvidia.com/gpu=0"}`} {
+		for hooks, refused := range map[string]bool{``: true, `{"path":"/usr/bin/nvidia-cdi-hook"}`: false} {
+			b := &Bundle{}
+			must(t, b.parse([]byte(`{`+asks+`,"hooks":{"createContainer":[`+hooks+`]}}`)))
+			if r, err := b.Request(policy); (err != nil) != refused || r.Driver {
+				t.Errorf("%s with the hooks [%s]: got %+v, %v", asks, hooks, r, err)
+			}
+		}
+	}
+}

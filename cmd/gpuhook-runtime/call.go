@@ -40,7 +40,7 @@ var (
 	// --rootless is in neither list: it has a value in runc and crun, and none in runsc.
 	globalFlags = flagNames{
 		crun:   []string{"cgroup-manager", "debug", "help", "log", "log-format", "log-level", "root", "usage", "version"},
-		valued: []string{"cgroup-manager", "criu", "debug-command", "debug-log", "log", "log-format", "log-level", "root"},
+		valued: []string{"cgroup-manager", "criu", "debug-command", "debug-log", "host-uds", "log", "log-format", "log-level", "root"},
 	}
 	commandFlags = flagNames{
 		crun: []string{

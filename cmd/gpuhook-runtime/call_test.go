@@ -18,6 +18,7 @@ func TestCallsOfOtherRuntimesAndCommands(t *testing.T) {
 		{"-network none --nvproxy --overlay2 root:self -ignore-cgroups create -bundle b id", false, "create b id"},
 		{"--rootless run -detach --bundle=b id", false, "run b id"},
 		{"--debug-command run --debug-log create state id", false, "state  id"},
+		{"--host-uds create kill id", false, "kill  id"},
 		{"--nvproxy do run", false, "do  run"},
 		{"--nvproxy kill create 9", false, "kill  create"},
 		{"restore -bundle b -background id", false, "restore b id"},

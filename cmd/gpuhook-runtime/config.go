@@ -65,8 +65,22 @@ func physicalPath(path string) string {
 	return path
 }
 
+// namesDescriptor follows links one at a time, since the last would lead to the descriptor's file.
 func namesDescriptor(file string) bool {
-	return file == "/dev/stdin" || strings.HasPrefix(file, "/dev/fd/") || strings.HasPrefix(file, "/proc/") && filepath.Base(filepath.Dir(file)) == "fd"
+	const maxLinks = 40
+	for range maxLinks {
+		dir, err := filepath.EvalSymlinks(filepath.Dir(file))
+		if err == nil && strings.HasPrefix(dir, "/proc/") && filepath.Base(dir) == "fd" {
+			return true
+		}
+		if file, err = os.Readlink(file); err != nil {
+			return false
+		}
+		if !filepath.IsAbs(file) {
+			file = filepath.Join(dir, file)
+		}
+	}
+	return false
 }
 
 // copyToMemory leaves nothing behind, and keeps the container's variables off the disk.

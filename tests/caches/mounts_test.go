@@ -24,11 +24,10 @@ func TestCodeOutlivesItsContainer(t *testing.T) {
 	type options = simhost.BundleOptions
 	const userStore = "/home/" + simhost.User + "/.local/share/gpuhook/caches"
 	for name, c := range map[string]struct {
-		via      simhost.Via
-		options  options
-		store    string
-		uid      int
-		inductor string
+		via     simhost.Via
+		options options
+		store   string
+		uid     int
 	}{
 		"prestart":        {via: simhost.Via{Door: simhost.Prestart}},
 		"createContainer": {via: inside},
@@ -36,15 +35,12 @@ func TestCodeOutlivesItsContainer(t *testing.T) {
 		"any user":        {via: hookAlone, options: options{UID: 12345}, uid: 12345},
 		"user namespace":  {via: hookAlone, options: options{UID: 7, UserNamespace: true}, uid: 100007},
 		"rootless":        {via: shim, options: options{Rootless: true}, store: userStore, uid: simhost.UserID},
-		"read-only root":  {via: shim, options: options{UID: 7, ReadOnlyRoot: true}, uid: 7, inductor: "/home/u/.cache/torchinductor"},
-		"read-only mount": {via: shim, options: options{UID: 7, ReadOnlyMount: true, ReadOnlyRoot: true}, uid: 7, inductor: "/home/u/.cache/torchinductor"},
+		"read-only root":  {via: shim, options: options{UID: 7, ReadOnlyRoot: true}, uid: 7},
+		"read-only mount": {via: shim, options: options{UID: 7, ReadOnlyMount: true, ReadOnlyRoot: true}, uid: 7},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			h, want := newHost(t), usualFolders()
-			if c.inductor != "" {
-				want["inductor"] = c.inductor
-			}
 			if c.store == "" {
 				c.store = store
 			}

@@ -98,7 +98,7 @@ func TestFallsBackToAPrivateCache(t *testing.T) {
 			h := newHost(t)
 			b := sharing(h, "a", simhost.BundleOptions{ReadOnlyRoot: true})
 			c.prepare(h, b)
-			s := look(t, b, shim, "for d in ~/.triton/cache ~/.cache/vllm ~/.cache/torch/kernels $TORCHINDUCTOR_CACHE_DIR; do mkdir -p $d; touch $d/k; done")
+			s := look(t, b, shim, "for d in ~/.triton/cache ~/.cache/vllm ~/.cache/torch/kernels /tmp/torchinductor_u; do mkdir -p $d; touch $d/k; done")
 			equal(t, "mounts", s.folders, map[string]string{})
 			contains(t, s.warnings, `cache-not-shared: the cache "a" is private`, c.warning)
 			contains(t, h.Syslog(), c.warning)

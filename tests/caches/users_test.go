@@ -36,3 +36,15 @@ func TestUserThatRootBecomesCanUseTheSharedCache(t *testing.T) {
 		})
 	}
 }
+
+func TestCacheThatWasGivenToAnotherUserStaysPrivate(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	start := func(uid string) seen {
+		b := sharing(h, "a", simhost.BundleOptions{Image: assets.DevImage})
+		h.Sh("chown 1000:1000 " + b.Rootfs + "/home/u")
+		return look(t, b, hookAlone, "[ $(stat -c %u ~) = "+uid+" ] || chown -R "+uid+" ~; setpriv --reuid "+uid+" mktemp -dp ~/.triton/cache")
+	}
+	equal(t, "warnings", start("1000").warnings+start("1001").warnings, "")
+	contains(t, start("1000").warnings, "the triton cache is not shared: another container has given it to user 1001")
+}

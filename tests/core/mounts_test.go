@@ -74,6 +74,12 @@ func TestHeadersAreCompletedAndNeverReplaced(t *testing.T) {
 			warned(t, b, via)
 			equal(t, "files that differ", h.With(t).Sh("cd "+b.Rootfs+"/"+dir+"; diff -rq /usr/local/cuda/include/nvtx3 . | cut -d' ' -f4; cat nvtx3.hpp"), "./nvtx3.hpp\nmine")
 		})
+	const links = "mkdir -p " + dir + " usr/local/cuda/include/nvtx3; ln -s /data/nv.h " + dir + `/nvToolsExt.h
+		cd usr/local/cuda/include/nvtx3; echo h | tee nvToolsExt.h >z.h; ln -s gone a.h`
+	eachImage(t, h, "links to nothing", env(gpu0), links, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
+		warned(t, b, via)
+		equal(t, "the image's link, and a header", b.Sh(via, "cd /"+dir+"; readlink nvToolsExt.h; cat z.h"), "/data/nv.h\nh")
+	})
 	const secret = "mkdir -p opt/x/include/nvtx3; cd opt/x/include/nvtx3; echo h >nvToolsExt.h; ln -s /secret key.h; cd - >/dev/null; echo key >secret; chmod 600 secret"
 	eachImage(t, h, "one that the user may not read", asApp(false, "CUDA_HOME=/opt/x"), secret, func(t *testing.T, b *simtest.Bundle, via simhost.Via) {
 		contains(t, warned(t, b, via, "nvtx"), "permission denied")

@@ -115,10 +115,11 @@ func TestNoVariableOpensAProtectedDirectory(t *testing.T) {
 	h := simtest.New(t, simhost.Options{})
 	h.WriteConfig("cache.allow-shared = true")
 	const image = appHome + `mkdir -p usr/local/sbin etc/profile.d opt/tools/bin mnt ../v; ln -s /usr/local/sbin alias; ln -s /usr/local/sbin ../v/alias
-		ln -s /etc/new dangling; echo /opt/listed >etc/ld.so.conf.d/listed.conf`
+		ln -s /etc/new dangling; echo /opt/listed >etc/ld.so.conf.d/listed.conf
+		echo include /opt/conf/*.conf >>etc/ld.so.conf; mkdir opt/conf; echo /opt/included >opt/conf/a.conf`
 	dirs := []string{
 		"/usr/local/sbin", "/alias", "/v/alias", "/dangling", "/etc/profile.d", "/usr/lib/python3/site", "/mnt",
-		"/opt/tools/bin", "/opt/conda", "/opt/lib", "/opt/lib/glibc-hwcaps", "/opt/listed", "/opt/preload",
+		"/opt/tools/bin", "/opt/conda", "/opt/lib", "/opt/lib/glibc-hwcaps", "/opt/listed", "/opt/included", "/opt/second", "/opt/multi/lib", "/opt/preload",
 	}
 	keys := []string{"HF_HOME", "TRITON_CACHE_DIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH"}
 	for i, dir := range dirs {
@@ -128,7 +129,7 @@ func TestNoVariableOpensAProtectedDirectory(t *testing.T) {
 			for j, readOnly := range []bool{true, false} {
 				key := keys[(i+j)%len(keys)]
 				b := h.NewBundle(asApp(readOnly, key+"="+dir, "GPUHOOK_CACHE="+[]string{"", "on", "shared:a"}[(i+j)%3],
-					"PATH=/opt/tools/bin:/opt/conda/bin:/usr/local/sbin:/usr/bin:/bin", "LD_LIBRARY_PATH=/opt/lib", "LD_AUDIT=/opt/preload/a.so"))
+					"PATH=/opt/tools/bin:/opt/conda/bin:/usr/local/sbin:/usr/bin:/bin", "LD_LIBRARY_PATH=/opt/lib;/opt/second:/opt/multi/$LIB", "LD_AUDIT=/opt/preload/a.so"))
 				h.Sh("cd " + b.Rootfs + "; " + image)
 				bind(b, b.Dir+"/v", "/v")
 				got := b.Sh(twoDoors[j], "touch "+dir+"/sh 2>/dev/null || echo closed; cat /dev/gpuhook/report.json")

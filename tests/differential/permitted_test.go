@@ -70,6 +70,10 @@ func isGPUFile(m mismatch) bool {
 	if slices.Contains(loaderFiles, m.path) {
 		return m.gpu.kind == "file"
 	}
+	// A script that writes over a header which its group may write leaves that file's owner and mode.
+	if within(m.path, headerDir) && m.gpu.kind == "file" && m.gpu.content == m.plain.content && m.gpu.mode&0o020 != 0 {
+		return true
+	}
 	return m.plain == file{} && (m.gpu.kind == link && within(m.gpu.content, driverDir) ||
 		m.gpu.kind == directory && (m.path == driverDir || m.path == headerDir) || m.gpu.kind == "file" && within(m.path, headerDir))
 }

@@ -101,7 +101,8 @@ func (h *host) survey() string {
 	return script + `echo control: $(` + simhost.OpenScript("/dev/nvidiactl") + `) $(` + simhost.OpenScript("/dev/nvidia-uvm") + `)
 		echo loaded: $(LD_PRELOAD='libcuda.so.1 libnvidia-ml.so.1' /bin/cat /proc/self/maps 2>/dev/null | grep -oE 'lib(cuda|nvidia-ml)[^/]*$' | sort -u)
 		echo programs: $(test -x /usr/bin/nvidia-smi && echo nvidia-smi)
-		echo mounts: $(cut -d' ' -f5 /proc/self/mountinfo | grep -E '/(nvidia|[.]?gpuhook|nvtx3)$' | grep -v ^/proc | sort)`
+		echo mounts: $(cut -d' ' -f5 /proc/self/mountinfo | grep -E '/(nvidia|[.]?gpuhook)$' | grep -v ^/proc | sort)
+		echo headers: $(test -s /usr/local/include/nvtx3/nvToolsExt.h && echo NVTX)`
 }
 
 // expect compares the output of survey with a grant.
@@ -123,9 +124,9 @@ func (h *host) expect(got string, g grant) {
 	}
 	if g.driver {
 		want += fmt.Sprintf("control: allowed allowed\nloaded: libcuda.so.%s libnvidia-ml.so.%[1]s\n", h.machine.DriverVersion) +
-			programs + "mounts: /.gpuhook /dev/gpuhook\n"
+			programs + "mounts: /.gpuhook /dev/gpuhook\nheaders: NVTX\n"
 	} else {
-		want += "control: missing missing\nloaded:\n" + programs + "mounts:\n"
+		want += "control: missing missing\nloaded:\n" + programs + "mounts:\nheaders:\n"
 	}
 	if got != want {
 		h.t.Errorf("the container has\n%swant\n%s", got, want)

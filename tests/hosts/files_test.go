@@ -41,7 +41,7 @@ func TestEachCapabilityOfDebiansDriver(t *testing.T) {
 		slices.Sort(libraries)
 		h.expectInside(c.capability, listFiles, append(libraries, "/", c.programs)...)
 	}
-	const list32 = `ldconfig -p | awk '/nvidia/ && !/x86-64/ && /so\.1 / {print $1}'`
+	const list32 = `ldconfig -p | awk '/gpuhook/ && !/x86-64/ && /so\.1 / {print $1}'`
 	h.expectInside("compute", list32)
 	h.expectInside("compute,compat32", list32+"; probe libcuda.so.1", "libnvidia-ml.so.1 libcuda.so.1 libcuda.so.$V")
 }

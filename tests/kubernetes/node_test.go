@@ -151,7 +151,8 @@ func (n *node) wantMetric(t *testing.T, series string, want float64) {
 
 // byVariable and byMounts are what the device plugin's envvar and volume-mounts strategies send.
 func byVariable(ids string) *containerConfig {
-	return &containerConfig{Envs: daemons.Env("NVIDIA_VISIBLE_DEVICES=" + ids)}
+	// With this base missing, the kernel cache is made under the DaemonSet's own settings too.
+	return &containerConfig{Envs: daemons.Env("NVIDIA_VISIBLE_DEVICES="+ids, "XDG_CACHE_HOME=/root/.cache")}
 }
 
 func byMounts(ids ...string) *containerConfig {

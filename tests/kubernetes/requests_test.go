@@ -188,7 +188,7 @@ func testProcess(t *testing.T, n *node) {
 	n.With(t).Sh("chmod 660 /dev/dri/render*; mkdir -p /srv/tmp")
 
 	c := byMounts("0")
-	c.Envs = append(c.Envs, daemons.Env("NVIDIA_DRIVER_CAPABILITIES=compute,graphics", "HOME=/home/app")...)
+	c.Envs = append(c.Envs, daemons.Env("NVIDIA_DRIVER_CAPABILITIES=compute,graphics", "HOME=/home/app", "XDG_CACHE_HOME=")...)
 	c.Mounts = append(c.Mounts, &runtimeapi.Mount{HostPath: "/srv/tmp", ContainerPath: "/tmp", Readonly: true})
 	c.Linux = &runtimeapi.LinuxContainerConfig{SecurityContext: &runtimeapi.LinuxContainerSecurityContext{
 		RunAsUser: &runtimeapi.Int64Value{Value: 1234}, RunAsGroup: &runtimeapi.Int64Value{Value: 5678}, ReadonlyRootfs: true,

@@ -153,7 +153,7 @@ func (s *search) addCatalogue() {
 			if !s.addLibrary(s.lookup(name), capabilities, Usual) && i == 0 {
 				s.skip(name, s.whyMissing(name), true, row.Capability)
 			}
-			s.checkVersion(name, row.Capability, i == 0)
+			s.checkVersion(name, row.Capability)
 		}
 		for _, name := range row.Programs {
 			s.addProgram(name, row.Capability, false)

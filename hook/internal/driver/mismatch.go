@@ -70,28 +70,32 @@ func (s *search) mismatch(stem string, is32 bool) (m Mismatch, found bool) {
 	return m, found
 }
 
-// noteMismatch records that capabilities need a library, if it is a Mismatch.
+// stopsStart tells whether a container that needs the library is refused. One that
+// is newer than the module shows an upgrade under way. An older one may have been
+// left behind for good, on a host where all else works, so only libcuda counts.
+func (m Mismatch) stopsStart(running string) bool {
+	return compareVersions(m.Version, running) > 0 || m.Name == "libcuda" && !m.Is32
+}
+
+// noteMismatch records that capabilities need a library, if it is a Mismatch that stops a start.
 func (s *search) noteMismatch(stem string, is32 bool, capabilities []string) {
 	if i := slices.IndexFunc(s.d.Mismatches, func(m Mismatch) bool { return m.Name == stem && m.Is32 == is32 }); i >= 0 {
 		s.d.Mismatches[i].Capabilities = union(s.d.Mismatches[i].Capabilities, capabilities)
-	} else if m, found := s.mismatch(stem, is32); found {
+	} else if m, found := s.mismatch(stem, is32); found && m.stopsStart(s.d.Version) {
 		m.Capabilities = capabilities
 		s.d.Mismatches = append(s.d.Mismatches, m)
 	}
 }
 
-// checkVersion looks at a library from the catalogue. Without its main library a
-// capability is useless. It works in part without the others, so these stop a
-// start only if they are newer than the module, which shows an upgrade under
-// way. An older one may have been left behind for good, and gives a warning.
-func (s *search) checkVersion(stem, capability string, main bool) {
+// checkVersion looks at a library from the catalogue.
+func (s *search) checkVersion(stem, capability string) {
 	if !s.essential(capability, stem) {
 		return
 	}
 	for _, is32 := range []bool{false, true} {
 		switch m, found := s.mismatch(stem, is32); {
 		case !found:
-		case main || compareVersions(m.Version, s.d.Version) > 0:
+		case m.stopsStart(s.d.Version):
 			s.noteMismatch(stem, is32, []string{capability})
 		case !is32:
 			s.skip(stem, s.whyMissing(stem), true, capability)

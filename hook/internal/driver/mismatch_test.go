@@ -74,14 +74,19 @@ func TestNVMLOfAnotherDriverIsAMismatch(t *testing.T) {
 	}
 }
 
-func TestOlderLibraryRefusesOnlyIfItIsTheMainOne(t *testing.T) {
+func TestOlderLibraryRefusesOnlyIfItIsLibcuda(t *testing.T) {
 	const older = "535.54.03"
 	l := newDriverLayout(t)
 	l.library(triplet+"/libnvidia-opencl.so."+older, "libnvidia-opencl.so.1")
 	l.library(triplet+"/libnvcuvid.so."+older, "libnvcuvid.so.1")
+	l.library32(lib32+"/libcuda.so."+older, "libcuda.so.1")
 	d := l.find(l.host())
-	l.check(d.CheckVersions([]string{compute}))
-	_, skipped := d.Select([]string{compute})
+	l.check(d.CheckVersions([]string{compute, video, compat32}))
+	_, skipped := d.Select([]string{compute, video})
 	l.expectSkip(skipped, "libnvidia-opencl", older, running, "warn")
-	expectError(t, d.CheckVersions([]string{video}), "libnvcuvid", older, running)
+	l.expectSkip(skipped, "libnvcuvid", older, running, "warn")
+
+	l.remove(triplet + "/libcuda.so." + running)
+	l.library(triplet+"/libcuda.so."+older, "libcuda.so.1")
+	expectError(t, l.find(l.host()).CheckVersions([]string{compute}), "libcuda", older, running)
 }

@@ -104,35 +104,38 @@ func (d *Dir) Remove(name string) error {
 // a link, hard or symbolic, and a reader sees the old file or the new.
 func (d *Dir) WriteFile(name string, data []byte) error {
 	err := d.replace(name, func(temporary string) error {
-		return d.create(temporary, data, func(fd int) { d.keepLabel(name, fd) })
+		return d.create(temporary, data, 0o644, func(fd int) { d.keepLabel(name, fd) })
 	})
 	return pathError("write", path.Join(d.name, name), err)
 }
 
-// AddFile creates a file, unless the name is taken. It is quicker than WriteFile,
-// but a kill can leave the file empty, so an empty one is replaced.
+// AddFile creates a file, unless the name is taken. Whoever may replace the file
+// may also write it. It is quicker than WriteFile, but a kill can leave the file
+// empty, so an empty one is replaced.
 func (d *Dir) AddFile(name string, data []byte) error {
-	err := d.create(name, data, func(int) {})
-	if errors.Is(err, unix.EEXIST) {
-		old, err := d.h.child(name)
-		if err != nil {
-			return pathError("write", path.Join(d.name, name), err)
-		}
-		old.close()
-		if old.mode&unix.S_IFMT != unix.S_IFREG || old.size > 0 {
-			return nil
-		}
-		return d.WriteFile(name, data)
+	mode := uint32(0o644)
+	if d.h.mode&unix.S_ISVTX == 0 {
+		mode |= d.h.mode & 0o022
 	}
-	if err != nil {
+	create := func(name string) error { return d.create(name, data, mode, func(int) {}) }
+	err := create(name)
+	if errors.Is(err, unix.EEXIST) {
+		var old handle
+		if old, err = d.h.child(name); err == nil {
+			old.close()
+		}
+		if err == nil && old.mode&unix.S_IFMT == unix.S_IFREG && old.size == 0 {
+			err = d.replace(name, create)
+		}
+	} else if err != nil {
 		_ = unix.Unlinkat(d.h.fd, name, 0)
 	}
 	return pathError("write", path.Join(d.name, name), err)
 }
 
 // create writes a new file, which label sees first.
-func (d *Dir) create(name string, data []byte, label func(fd int)) error {
-	fd, err := unix.Openat(d.h.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
+func (d *Dir) create(name string, data []byte, mode uint32, label func(fd int)) error {
+	fd, err := unix.Openat(d.h.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
 	if err != nil {
 		return err
 	}

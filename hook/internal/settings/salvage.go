@@ -1,13 +1,18 @@
 package settings
 
-import "strings"
+import (
+	"strings"
 
-// salvage returns the defaults, but for the two keys that matter even while the
+	"github.com/pelletier/go-toml/v2"
+)
+
+// salvage returns the defaults, but for the keys that matter even while the
 // settings are broken. It reads them from whatever is valid in the files.
 //
 // Without [runtime] programs, containers that start now would be lost to the
 // shim once the file is mended. Without [request] swarm-resources, a container
 // that asks in such a variable would start with no GPU instead of being refused.
+// A container that asks only for caches still starts, so the limits on those must hold.
 func salvage(ours []byte, toolkit []string) Settings {
 	own := map[string]any{}
 	for key, value := range split(ours).values() {
@@ -23,6 +28,11 @@ func salvage(ours []byte, toolkit []string) Settings {
 		_ = inherited.inheritKey(key, value) // A bad value sets nothing that is kept.
 	}
 	s := Defaults()
+	for _, st := range split(ours) {
+		if st.key == "request.cache" || st.key == "cache.tmpfs-size" {
+			_ = toml.Unmarshal(st.alone, &s) // A bad value leaves the default.
+		}
+	}
 	s.Runtime.Programs = textsOr(own["runtime.programs"], inherited.Runtime.Programs)
 	s.Request.SwarmResources = textsOr(own["request.swarm-resources"], inherited.Request.SwarmResources)
 	return s
