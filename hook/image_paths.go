@@ -32,7 +32,7 @@ func (p *planner) absolute(file string) string {
 func (p *planner) searchPath(key string) []string {
 	var dirs []string
 	value := p.bundle.Getenv(key)
-	if key == "LD_LIBRARY_PATH" {
+	if key == "LD_LIBRARY_PATH" && !p.image.musl {
 		value = strings.ReplaceAll(value, ";", ":") // glibc takes both.
 	}
 	for dir := range strings.SplitSeq(value, ":") {

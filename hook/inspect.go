@@ -164,7 +164,8 @@ func (e *examiner) recoverDriver(report reportFile) {
 	e.Skipped = slices.DeleteFunc(e.Skipped, func(n Note) bool { return n.Code == "link" })
 	e.GPUs, e.loaderFiles, e.covered, e.Picks, e.Warnings = granted, nil, nil, nil, nil
 
-	if e.driver == nil {
+	switch {
+	case e.driver == nil:
 		if refusal != nil {
 			e.warnRestart(refusal)
 		}
@@ -174,11 +175,11 @@ func (e *examiner) recoverDriver(report reportFile) {
 				e.Nodes = append(e.Nodes, Node{Path: name, Major: gpuMajor, Minor: uint32(gpu.Minor), Reason: fmt.Sprintf("GPU %d", gpu.Index)})
 			}
 		}
-	} else if e.DriverVersion != report.DriverVersion {
+	case e.DriverVersion != report.DriverVersion:
 		e.fault("driver-changed", "it has the libraries of driver %.40s, but the host now runs %s (\"Driver/library version mismatch\"); restart the container",
 			report.DriverVersion, e.DriverVersion)
 		e.CUDAVersion = ""
-	} else if refusal != nil {
+	case refusal != nil:
 		e.warnRestart(refusal)
 	}
 	e.DriverVersion = report.DriverVersion

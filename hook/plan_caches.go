@@ -102,7 +102,7 @@ func (p *planner) planCache(w wantedCache) {
 			p.addCache(w, cacheCreate, cacheWork{likeParent: forRoot})
 		}
 	default:
-		if err := p.provideCache(w, info); err != nil && !(w.parent && errors.Is(err, errOnlyInside)) {
+		if err := p.provideCache(w, info); err != nil && (!w.parent || !errors.Is(err, errOnlyInside)) {
 			warn("cache-unwritable", "user %d cannot write the cache directory %.200q (%s); %v", p.bundle.Config.Process.User.UID, w.dir, w.reason, err)
 		}
 	}

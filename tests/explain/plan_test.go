@@ -265,11 +265,12 @@ func TestRootfs(t *testing.T) {
 func TestOutputIsSafeForATerminal(t *testing.T) {
 	t.Parallel()
 	h := simtest.New(t, simhost.Options{})
-	const hostile = "\x1b]0;x\a\u009b2J\r\u202e"
+	// With the usual semicolon after the 0, the loader would see two directories.
+	const hostile = "\x1b]0,x\a\u009b2J\r\u202e"
 	dir := "/" + hostile + strings.Repeat("n", 150)
 	b := newBundle(t, h, env(gpu0, "HF_HOME="+dir+"/hf", "LD_LIBRARY_PATH="+dir, "NVIDIA_REQUIRE_"+hostile+"=cuda>=1"))
 	h.WriteFile(b.Rootfs+dir+"/libcuda.so.1", "", 0o644)
-	a := askBundle(t, h, b, viaShim).has("warning:library-shadowed").says(`/\x1b]0;x\a\u009b2J\r\u202ennn`)
+	a := askBundle(t, h, b, viaShim).has("warning:library-shadowed").says(`/\x1b]0,x\a\u009b2J\r\u202ennn`)
 	if a.Loader[0].Path != dir+"/libcuda.so.1" {
 		t.Errorf("the JSON has %q", a.Loader[0].Path)
 	}

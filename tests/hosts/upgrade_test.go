@@ -39,7 +39,7 @@ func TestHalfUpgradedDriver(t *testing.T) {
 		h.upgrade("libnvcuvid")
 		h.expectRefusal(h.bundle("video"), via, "libnvcuvid", h.version, newer)
 		h.expect("compute without the decoder", h.bundle("compute").Sh(via, "probe libcuda.so.1"), "libcuda.so.$V")
-		h.expectWords("doctor", doctor(), "libnvcuvid: the host has version "+newer, "a request for video is refused")
+		h.expectWords("doctor", doctor(), "libnvcuvid, and those that ask for video are refused: the host has version "+newer)
 
 		h.rememberDriver()
 		h.upgrade("libcuda")

@@ -79,7 +79,7 @@ func TestOlderLibraryRefusesOnlyIfItIsLibcuda(t *testing.T) {
 	l := newDriverLayout(t)
 	l.library(triplet+"/libnvidia-opencl.so."+older, "libnvidia-opencl.so.1")
 	l.library(triplet+"/libnvcuvid.so."+older, "libnvcuvid.so.1")
-	l.library32(lib32+"/libcuda.so."+older, "libcuda.so.1")
+	l.library32("/usr/lib/i386-linux-gnu/libcuda.so."+older, "libcuda.so.1")
 	d := l.find(l.host())
 	l.check(d.CheckVersions([]string{compute, video, compat32}))
 	_, skipped := d.Select([]string{compute, video})

@@ -130,7 +130,7 @@ func TestDanglingSymlinkIsABrokenFile(t *testing.T) {
 }
 
 func TestMistakeElsewhereKeepsTheLimitsOnCaches(t *testing.T) {
-	s, problem := load(t, "[log]\nlevle = 'info'\n[request]\ncache = 'never'\n[cache]\ntmpfs-size = 0", "")
+	s, problem := load(t, "[log]\nlevl = 'info'\n[request]\ncache = 'never'\n[cache]\ntmpfs-size = 0", "")
 	if problem == "" || s.Request.Cache != "never" || s.Cache.TmpfsSize.Bytes != 0 {
 		t.Errorf("got %q and %d bytes, with the error %q", s.Request.Cache, s.Cache.TmpfsSize.Bytes, problem)
 	}
