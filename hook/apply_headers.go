@@ -18,29 +18,15 @@ const (
 
 // copyHeaders copies the NVTX headers into the layer, and replaces no file that has content.
 func (a *applier) copyHeaders() error {
-	source := a.root
-	if !a.headerCopy.inImage {
-		host, err := rootfs.OpenImage("/", nil)
-		if err != nil {
-			return err
-		}
-		defer host.Close()
-		source = host
-	}
-	top, err := source.Stat(a.headerCopy.dir)
-	if err != nil {
-		return err
-	}
-	// The copies are for every user, so they hold only what the process could read anyway.
 	left := int64(maxHeaderBytes)
+	var buffer []byte
+	// read returns a file's content, which is valid until the next call, or a directory's names.
 	read := func(name string) (data []byte, names []string, err error) {
-		err = source.AsUser(func() (err error) {
-			file := path.Join(top.Real, name)
-			if names, err = source.List(file, maxHeaderFiles); errors.Is(err, unix.ENOTDIR) {
-				data, err = source.ReadFile(file, left)
-			}
-			return err
-		})
+		if file := path.Join(a.headerCopy.dir, name); a.headerCopy.inImage {
+			data, names, err = a.readImageHeader(file, left)
+		} else {
+			data, names, err = readHostHeader(file, left, &buffer)
+		}
 		left -= int64(len(data))
 		return data, names, err
 	}
@@ -74,4 +60,15 @@ func (a *applier) copyHeaders() error {
 		return err
 	}
 	return add(main, data)
+}
+
+// readImageHeader reads with the process's rights, since every user can read the copy.
+func (a *applier) readImageHeader(file string, limit int64) (data []byte, names []string, err error) {
+	err = a.root.AsUser(func() (err error) {
+		if names, err = a.root.List(file, maxHeaderFiles); errors.Is(err, unix.ENOTDIR) {
+			data, err = a.root.ReadFile(file, limit)
+		}
+		return err
+	})
+	return data, names, err
 }

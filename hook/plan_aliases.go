@@ -40,8 +40,15 @@ func (p *planner) planAliases() {
 	for _, l := range p.Links {
 		files = append(files, l.Path)
 	}
+	// In a new directory every name is free, and need not be looked at.
+	fresh := !p.exists(p.aliasDir)
 	for _, file := range files {
-		if name, ours := strings.CutPrefix(file, p.DriverDir+"/"); ours && !strings.HasPrefix(file, p.DriverDir+dataDir+"/") {
+		name, ours := strings.CutPrefix(file, p.DriverDir+"/")
+		switch {
+		case !ours || strings.HasPrefix(file, p.DriverDir+dataDir+"/"):
+		case fresh:
+			p.Links = append(p.Links, Link{Path: p.aliasDir + "/" + name, Target: file, Reason: aliasReason})
+		default:
 			if err := p.offerLink(p.aliasDir+"/"+name, file, aliasReason); err != nil {
 				p.skip("link", "%v", err)
 			}
