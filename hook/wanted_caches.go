@@ -34,6 +34,7 @@ func (p *planner) wantedCaches() []wantedCache {
 	for _, t := range &cacheTools {
 		name, kernels := cmp.Or(t.shared, t.variable), t.shared == torchKernels
 		switch value := p.getenv(t.variable); {
+		case moved[name] && !all: // An earlier variable of the same tool outranks this one.
 		case path.IsAbs(value):
 			dir := path.Join(value, t.below)
 			wanted = append(wanted, wantedCache{dir: dir, reason: t.variable, code: t.code, always: all || kernels && p.needsKernelCache(dir)})

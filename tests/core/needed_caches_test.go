@@ -36,6 +36,9 @@ func TestOnlyNeededCacheDirectoriesAreMade(t *testing.T) {
 		"the kernel cache when off": {variables: "PYTORCH_KERNEL_CACHE_PATH=/home/app/k USE_PYTORCH_KERNEL_CACHE=0"},
 		"an empty one of root's":    {image: "mkdir home/app/.triton", want: "./.triton"},
 		"a full one of root's":      {image: "mkdir home/app/.nv; touch home/app/.nv/x", want: "./.nv/ComputeCache"},
+		"one that another variable outranks": {
+			variables: "TRITON_CACHE_DIR=/home/app/t TRITON_HOME=/home/app/closed", image: "mkdir home/app/closed",
+		},
 		"one that its tool has left": {
 			variables: "CUDA_CACHE_PATH=/home/app/cuda", image: "mkdir home/app/.nv",
 		},
