@@ -63,7 +63,7 @@ func TestShimReadsCommandLinesAsItsRuntimeDoes(t *testing.T) {
 		"RUNTIME run -b DIR --config <(cat DIR/other) NAME",
 		"RUNTIME run -b DIR -f<(cat DIR/other) NAME",
 		"cat DIR/other | RUNTIME run -b DIR -f /dev/stdin NAME",
-		"ln -s /dev/stdin DIR/link; RUNTIME run -b DIR -f DIR/link NAME <DIR/other",
+		"ln -sfn /dev/stdin DIR/link; RUNTIME run -b DIR -f DIR/link NAME <DIR/other",
 		"RUNTIME run -b DIR -f /dev/fd/7 NAME 7<DIR/other",
 	} {
 		crun[moved+line] = true

@@ -64,7 +64,7 @@ func (h *host) dockerLife(door string) {
 	h.must("docker", "rm", "--force", id)
 	h.expectNoFilesOfOurs(h.run(nil, image, "sh", "-ec", findOurFiles))
 	h.expectStarts(
-		start{"", image, nothing},
+		start{"", image, grant{keptHeaders: true}},
 		start{"--gpus device=2", image, gpus(2)},
 		start{"--runtime gpuhook -e NVIDIA_VISIBLE_DEVICES=0", image, gpus(0)},
 	)

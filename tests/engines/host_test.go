@@ -81,6 +81,8 @@ func (h *host) must(args ...string) string {
 type grant struct {
 	driver, nvidiaSMI bool
 	gpus              []int
+	// keptHeaders is set for an image that was committed from a GPU container.
+	keptHeaders bool
 }
 
 func gpus(indexes ...int) grant { return grant{driver: true, nvidiaSMI: true, gpus: indexes} }
@@ -124,9 +126,14 @@ func (h *host) expect(got string, g grant) {
 	}
 	if g.driver {
 		want += fmt.Sprintf("control: allowed allowed\nloaded: libcuda.so.%s libnvidia-ml.so.%[1]s\n", h.machine.DriverVersion) +
-			programs + "mounts: /.gpuhook /dev/gpuhook\nheaders: NVTX\n"
+			programs + "mounts: /.gpuhook /dev/gpuhook\n"
 	} else {
-		want += "control: missing missing\nloaded:\n" + programs + "mounts:\nheaders:\n"
+		want += "control: missing missing\nloaded:\n" + programs + "mounts:\n"
+	}
+	if g.driver || g.keptHeaders {
+		want += "headers: NVTX\n"
+	} else {
+		want += "headers:\n"
 	}
 	if got != want {
 		h.t.Errorf("the container has\n%swant\n%s", got, want)
