@@ -64,7 +64,7 @@ func (e *examiner) searchLoader(name, ours string) Pick {
 	}
 	tryIn(viaVariable, e.libraryPath())
 	if e.image.musl {
-		list, err := e.root.ReadFile(e.muslPathFile(), maxTextFile)
+		list, err := e.root.ReadFile(e.image.arch.muslPathFile(), maxTextFile)
 		if err != nil {
 			list = []byte(muslDefaultPath)
 		}

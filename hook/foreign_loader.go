@@ -61,7 +61,7 @@ func (a *applier) serveLoader(f Foreign) error {
 	switch {
 	case a.image.musl:
 		a.warn("musl", "the image uses musl, but NVIDIA's driver needs glibc; use a glibc image")
-		listed, _ := a.root.ReadFile(a.muslPathFile(), maxTextFile)
+		listed, _ := a.root.ReadFile(a.image.arch.muslPathFile(), maxTextFile)
 		if dirs = slices.DeleteFunc(dirs, func(dir string) bool { return bytes.Contains(listed, []byte(dir+"\n")) }); len(dirs) > 0 {
 			err = a.planMuslPath(dirs...)
 		}

@@ -31,6 +31,9 @@ type architecture struct {
 	name, triplet, musl, loader string
 }
 
+// muslPathFile lists the directories that musl's loader searches.
+func (a architecture) muslPathFile() string { return "/etc/ld-musl-" + a.musl + ".path" }
+
 var architectures = [...]architecture{
 	{elf.EM_X86_64, "amd64", "x86_64-linux-gnu", "x86_64", "/lib64/ld-linux-x86-64.so.2"},
 	{elf.EM_AARCH64, "arm64", "aarch64-linux-gnu", "aarch64", "/lib/ld-linux-aarch64.so.1"},

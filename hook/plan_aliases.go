@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpuhook/gpuhook/hook/internal/driver"
 	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
 )
 
@@ -75,9 +76,7 @@ func (p *planner) dropOldDrivers(dir string) {
 		if _, after, ok := strings.Cut(name, ".so."); ok {
 			version = after
 		}
-		// A driver's branch has three digits, and a library's own major version fewer.
-		branch, _, dotted := strings.Cut(version, ".")
-		if !dotted || len(branch) < 3 || strings.Trim(version, "0123456789.") != "" || version == p.driver.Version {
+		if !driver.IsVersion(version) || version == p.driver.Version {
 			continue
 		}
 		file := path.Join(dir, name)

@@ -142,15 +142,13 @@ func (p *planner) planMerge(old []byte, bind bool, entries []ldcache.Entry, stal
 
 const muslDefaultPath = "/lib:/usr/local/lib:/usr/lib"
 
-func (p *planner) muslPathFile() string { return "/etc/ld-musl-" + p.image.arch.musl + ".path" }
-
 func splitMuslPath(text []byte) []string {
 	return strings.FieldsFunc(string(text), func(c rune) bool { return c == ':' || c == '\n' })
 }
 
 // planMuslPath puts folders first in musl's search.
 func (p *planner) planMuslPath(first ...string) error {
-	file := p.muslPathFile()
+	file := p.image.arch.muslPathFile()
 	old, bind, err := p.readLoaderFile(file, maxTextFile)
 	if err != nil {
 		return err

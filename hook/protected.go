@@ -101,6 +101,6 @@ func (p *planner) configuredLibraryDirs() (dirs []string) {
 			}
 		}
 	}
-	text, _ := p.root.ReadFile("/etc/ld-musl-"+architectureOf(p.machine()).musl+".path", maxTextFile)
+	text, _ := p.root.ReadFile(architectureOf(p.machine()).muslPathFile(), maxTextFile)
 	return append(dirs, splitMuslPath(text)...)
 }

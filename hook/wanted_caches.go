@@ -23,7 +23,8 @@ type wantedCache struct {
 	temporary bool
 }
 
-// wantedCaches lists the directories that the tools will use, with each before those in it.
+// wantedCaches lists the directories that the tools will use. One may be listed
+// several times: mergedCaches makes one entry of those.
 func (p *planner) wantedCaches() []wantedCache {
 	all, base := p.Request.CacheAll, p.cacheHome()
 	home := p.stat(p.image.home)

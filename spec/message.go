@@ -2,10 +2,10 @@ package spec
 
 import (
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 	"unicode/utf8"
+
+	"github.com/gpuhook/gpuhook/internal/escape"
 )
 
 // maxMessage leaves room for a prefix within the 4 KiB that a pipe takes in one
@@ -32,7 +32,7 @@ func escapeStart(text string, room int) (escaped, rest string) {
 	var out strings.Builder
 	for text != "" {
 		_, size := utf8.DecodeRuneInString(text)
-		piece := escapeCharacter(text[:size])
+		piece := escape.Character(text[:size])
 		if out.Len()+len(piece) > room {
 			break
 		}
@@ -47,7 +47,7 @@ func escapeEnd(text string, room int) string {
 	var pieces []string
 	for text != "" {
 		_, size := utf8.DecodeLastRuneInString(text)
-		piece := escapeCharacter(text[len(text)-size:])
+		piece := escape.Character(text[len(text)-size:])
 		if room -= len(piece); room < 0 {
 			break
 		}
@@ -55,12 +55,4 @@ func escapeEnd(text string, room int) string {
 	}
 	slices.Reverse(pieces)
 	return strings.Join(pieces, "")
-}
-
-func escapeCharacter(character string) string {
-	if r, _ := utf8.DecodeRuneInString(character); unicode.IsPrint(r) && utf8.ValidString(character) {
-		return character
-	}
-	quoted := strconv.Quote(character)
-	return quoted[1 : len(quoted)-1]
 }

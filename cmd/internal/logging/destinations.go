@@ -24,7 +24,7 @@ type destination struct {
 	mu sync.Mutex
 	// unfinished, if not nil, is closed when the write that took too long returns.
 	unfinished chan struct{}
-	// keepsFIFO leaves a FIFO open for the runtime, until holdsFIFO says that it is.
+	// keepsFIFO is set if a FIFO must stay open for the runtime, and holdsFIFO once one does.
 	keepsFIFO, holdsFIFO bool
 }
 

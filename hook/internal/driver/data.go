@@ -68,7 +68,7 @@ func (s *search) containerName(name string) string {
 	}
 	name = path.Base(name)
 	stem, version := splitName(name)
-	if driverVersion(version) {
+	if IsVersion(version) {
 		name = stem + ".so." + s.d.Version
 	}
 	i := s.library(name, false)

@@ -48,7 +48,7 @@ func (s *search) versions() []string {
 	var versions []string
 	for _, c := range slices.Concat(s.candidates["libnvidia-ml"], s.candidates["libcuda"]) {
 		// A libcuda alone, at another version, is a forward-compatibility package.
-		if v := c.version(); driverVersion(v) && (v == s.d.Version || strings.HasPrefix(c.name, "libnvidia-ml")) {
+		if v := c.version(); IsVersion(v) && (v == s.d.Version || strings.HasPrefix(c.name, "libnvidia-ml")) {
 			versions = union(versions, []string{v})
 		}
 	}
@@ -78,7 +78,7 @@ func (s *search) lookup(name string) []candidate {
 }
 
 func (s *search) otherDriver(c candidate) bool {
-	return s.d.Platform == Linux && driverVersion(c.version()) && c.version() != s.d.Version
+	return s.d.Platform == Linux && IsVersion(c.version()) && c.version() != s.d.Version
 }
 
 // inFolders returns the files that match a name or pattern.

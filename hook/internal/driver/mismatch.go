@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gpuhook/gpuhook/nvml"
+	"github.com/gpuhook/gpuhook/spec"
 )
 
 // Mismatch is a library that some capabilities need, and that the host has only
@@ -63,7 +64,7 @@ func (s *search) mismatch(stem string, is32 bool) (m Mismatch, found bool) {
 		case err != nil && is32, err == nil && (o.is32 != is32 || s.d.NVML != "" && !o.runsBeside(s.d.Machine)):
 		case c.version() == s.d.Version:
 			return Mismatch{}, false
-		case s.otherDriver(c) && (!found || compareVersions(c.version(), m.Version) > 0):
+		case s.otherDriver(c) && (!found || spec.CompareVersions(c.version(), m.Version) > 0):
 			m, found = Mismatch{Name: stem, Source: c.source, Version: c.version(), Is32: is32}, true
 		}
 	}
@@ -74,7 +75,7 @@ func (s *search) mismatch(stem string, is32 bool) (m Mismatch, found bool) {
 // is newer than the module shows an upgrade under way. An older one may have been
 // left behind for good, on a host where all else works, so only libcuda counts.
 func (m Mismatch) stopsStart(running string) bool {
-	return compareVersions(m.Version, running) > 0 || m.Name == "libcuda" && !m.Is32
+	return spec.CompareVersions(m.Version, running) > 0 || m.Name == "libcuda" && !m.Is32
 }
 
 // noteMismatch records that capabilities need a library, if it is a Mismatch that stops a start.
@@ -119,7 +120,7 @@ func (s *search) essential(capability, stem string) bool {
 		return false
 	case "libnvidia-nvvm":
 		// In older releases this file does not carry the driver's version.
-		return compareVersions(s.d.Version, "525") >= 0
+		return spec.CompareVersions(s.d.Version, "525") >= 0
 	case "libnvidia-cfg", "libnvidia-allocator":
 		// CUDA and nvidia-smi work without these, and headless installations leave them out.
 		return capability == graphics

@@ -1,12 +1,9 @@
 package driver
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
@@ -62,17 +59,8 @@ func dotted(s string) bool {
 	return parts >= 2
 }
 
-// driverVersion tells a driver's version, whose branch has three digits or
+// IsVersion tells a driver's version, whose branch has three digits or
 // more, from a library's own.
-func driverVersion(s string) bool {
+func IsVersion(s string) bool {
 	return dotted(s) && strings.Index(s, ".") >= 3
-}
-
-// compareVersions orders two dotted versions by their numbers.
-func compareVersions(a, b string) int {
-	return slices.CompareFunc(strings.Split(a, "."), strings.Split(b, "."), func(x, y string) int {
-		m, _ := strconv.Atoi(x)
-		n, _ := strconv.Atoi(y)
-		return cmp.Compare(m, n)
-	})
 }

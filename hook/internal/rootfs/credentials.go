@@ -79,8 +79,8 @@ func withCapabilities(f func() error) error {
 	return errors.Join(f(), unix.Capset(&header, &before[0]))
 }
 
-// asUser runs f with no more rights than the container's process has.
-func (r *Root) asUser(f func() error) error {
+// AsUser runs f with no more rights than the container's process has.
+func (r *Root) AsUser(f func() error) error {
 	if r.isUser {
 		return f()
 	}

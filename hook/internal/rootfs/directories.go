@@ -30,7 +30,7 @@ func (r *Root) UserAccess(unsafePath string, mode uint32) (allowed, known bool) 
 	if r.options.User == nil {
 		return false, false
 	}
-	err := r.asUser(func() error {
+	err := r.AsUser(func() error {
 		h, err := r.resolve(clean(unsafePath))
 		if err != nil {
 			return err
@@ -41,9 +41,6 @@ func (r *Root) UserAccess(unsafePath string, mode uint32) (allowed, known bool) 
 	// A seccomp filter answers EPERM to a call that it does not know.
 	return err == nil, !errors.Is(err, unix.ENOSYS) && !errors.Is(err, unix.EPERM)
 }
-
-// AsUser runs f, whose reads through the Root then have only the rights of the container's process.
-func (r *Root) AsUser(f func() error) error { return r.asUser(f) }
 
 // AsOwner runs f, and what that creates as the container's root gets this owner and group instead.
 func (r *Root) AsOwner(uid, gid uint32, f func() error) error {
@@ -69,7 +66,7 @@ func (r *Root) MkdirForUser(unsafePath string) error {
 	dir, err := r.mkdirAll(unsafePath, Place.Own, r.options.User, 0o755)
 	err = errors.Join(err, r.options.Owner.assume())
 	if errors.Is(err, ErrForeign) || errors.Is(err, unix.EACCES) {
-		err = r.asUser(func() (err error) {
+		err = r.AsUser(func() (err error) {
 			dir, err = r.mkdirAll(unsafePath, Place.isUsers, nil, 0o755)
 			return err
 		})

@@ -150,8 +150,8 @@ func (r *Root) read(unsafePath string, kind uint32, use func(f *os.File, size in
 	if _, unmounted := r.assume(unsafePath); unmounted {
 		return pathError("read", unsafePath, ErrForeign)
 	}
-	var attempt func(asUser bool) error
-	attempt = func(asUser bool) error {
+	var attempt func(AsUser bool) error
+	attempt = func(AsUser bool) error {
 		h, err := r.resolve(unsafePath)
 		if err != nil {
 			return err
@@ -164,8 +164,8 @@ func (r *Root) read(unsafePath string, kind uint32, use func(f *os.File, size in
 			return unix.ENOTDIR
 		case h.mode&unix.S_IFMT != kind:
 			return errors.New("not a regular file")
-		case !place.Own() && !asUser:
-			return r.asUser(func() error { return attempt(true) })
+		case !place.Own() && !AsUser:
+			return r.AsUser(func() error { return attempt(true) })
 		}
 		f, err := h.reopen(unsafePath)
 		if err != nil {

@@ -121,7 +121,7 @@ func (r *Root) step(trail []handle, name string) (next handle, err error) {
 	if !r.placeOf(dir).isUsers() {
 		next, err = dir.child(name)
 	} else {
-		err = r.asUser(func() (err error) {
+		err = r.AsUser(func() (err error) {
 			next, err = dir.child(name)
 			return err
 		})

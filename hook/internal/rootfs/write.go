@@ -78,7 +78,7 @@ func (r *Root) Link(unsafePath, target string) error {
 	}
 	err := link(Place.Own)
 	if errors.Is(err, ErrForeign) {
-		return r.asUser(func() error { return link(func(p Place) bool { return p == Scratch }) })
+		return r.AsUser(func() error { return link(func(p Place) bool { return p == Scratch }) })
 	}
 	return err
 }

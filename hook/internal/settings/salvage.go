@@ -14,8 +14,8 @@ import (
 // that asks in such a variable would start with no GPU instead of being refused.
 // A container that asks only for caches still starts, so the limits on those must hold.
 func salvage(ours []byte, toolkit []string) Settings {
-	own := map[string]any{}
-	for key, value := range split(ours).values() {
+	written, own := split(ours), map[string]any{}
+	for key, value := range written.values() {
 		own[strings.ToLower(key)] = value
 	}
 	named, _ := own["toolkit.config"].(string)
@@ -28,7 +28,7 @@ func salvage(ours []byte, toolkit []string) Settings {
 		_ = inherited.inheritKey(key, value) // A bad value sets nothing that is kept.
 	}
 	s := Defaults()
-	for _, st := range split(ours) {
+	for _, st := range written {
 		if st.key == "request.cache" || st.key == "cache.tmpfs-size" {
 			_ = toml.Unmarshal(st.alone, &s) // A bad value leaves the default.
 		}

@@ -11,9 +11,10 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf16"
-	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/internal/escape"
 )
 
 const (
@@ -75,7 +76,7 @@ func (p *Page) Heading(format string, args ...any) {
 	if p.text.Len() > 0 {
 		p.text.WriteByte('\n')
 	}
-	for _, line := range wrap(Escape(fmt.Sprintf(format, args...)), pageWidth) {
+	for _, line := range wrap(escape.Text(fmt.Sprintf(format, args...)), pageWidth) {
 		p.text.WriteString(p.paint("1", line) + "\n")
 	}
 }
@@ -107,7 +108,7 @@ func (p *Page) Table(rows []Row) {
 	room := leading
 	for i := range widths {
 		for _, row := range rows {
-			if w := columns(Escape(row.Cells[i])); w+len(gap) <= room {
+			if w := columns(escape.Text(row.Cells[i])); w+len(gap) <= room {
 				widths[i] = max(widths[i], w)
 			}
 		}
@@ -128,7 +129,7 @@ func (p *Page) row(row Row, widths []int) {
 	}
 	colour := row.Level.colour()
 	for i, width := range widths {
-		cell := Escape(row.Cells[i])
+		cell := escape.Text(row.Cells[i])
 		if columns(cell) > width {
 			for _, part := range wrap(cell, pageWidth-at) {
 				line += p.paint(colour, part)
@@ -139,7 +140,7 @@ func (p *Page) row(row Row, widths []int) {
 		line += p.paint(colour, cell) + strings.Repeat(" ", width-columns(cell)) + gap
 		at, colour = at+width+len(gap), ""
 	}
-	for _, part := range wrap(Escape(row.Cells[len(widths)]), pageWidth-at) {
+	for _, part := range wrap(escape.Text(row.Cells[len(widths)]), pageWidth-at) {
 		line += part
 		endLine()
 	}
@@ -147,27 +148,10 @@ func (p *Page) row(row Row, widths []int) {
 	if row.Command == "" {
 		return
 	}
-	for _, part := range wrapCommand("$ "+Escape(row.Command), pageWidth-at) {
+	for _, part := range wrapCommand("$ "+escape.Text(row.Command), pageWidth-at) {
 		line += p.paint("1", part)
 		endLine()
 	}
-}
-
-// Escape spells out whatever a terminal would act on or not show: control
-// characters, changes of direction, and bytes that are not UTF-8.
-func Escape(text string) string {
-	var out strings.Builder
-	for text != "" {
-		r, size := utf8.DecodeRuneInString(text)
-		if unicode.IsPrint(r) && (r != utf8.RuneError || size > 1) {
-			out.WriteString(text[:size])
-		} else {
-			quoted := strconv.Quote(text[:size])
-			out.WriteString(quoted[1 : len(quoted)-1])
-		}
-		text = text[size:]
-	}
-	return out.String()
 }
 
 // JSON writes a document. JSON lets DEL, the C1 controls and changes of

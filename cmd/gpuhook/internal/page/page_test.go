@@ -6,13 +6,6 @@ import (
 	"testing"
 )
 
-func TestEscape(t *testing.T) {
-	got := Escape("a\x1b[2J\r\n\t\x7f\u009b\u202e\xff é 漢 \"q\"")
-	if want := `a\x1b[2J\r\n\t\x7f\u009b\u202e\xff é 漢 "q"`; got != want {
-		t.Errorf("got %s, want %s", got, want)
-	}
-}
-
 func TestJSONHoldsNoControlCharacter(t *testing.T) {
 	const text = "\x1b\x7f\u009b\u202e\U000e0001<é>"
 	var out strings.Builder
