@@ -1,14 +1,17 @@
 package hook
 
 import (
+	"cmp"
 	"errors"
-	"path"
 	"slices"
-	"strings"
+	"strconv"
 
-	"github.com/docker/go-units"
-
-	"github.com/gpuhook/gpuhook/hook/internal/driver"
+	"github.com/gpuhook/gpuhook/hook/internal/devcgroup"
+	"github.com/gpuhook/gpuhook/hook/internal/diagnose"
+	"github.com/gpuhook/gpuhook/hook/internal/model"
+	"github.com/gpuhook/gpuhook/hook/internal/plan"
+	"github.com/gpuhook/gpuhook/hook/internal/plan/layout"
+	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -19,6 +22,8 @@ type Diagnosis struct {
 	Hints []Note
 	// Rewritten has the paths of the loader's files that a start writes.
 	Rewritten []string
+	// Operations lists every change that a start makes, in order. It is exported for gpuhook's own commands.
+	Operations []Operation
 
 	// The rest is for a running container.
 
@@ -30,155 +35,99 @@ type Diagnosis struct {
 	Admitted map[string]bool
 }
 
-// examiner adds a Diagnosis to a planner's work.
-type examiner struct {
-	*planner
-	out Diagnosis
+func newDiagnosis(f *diagnose.Findings, ids model.IDs) *Diagnosis {
+	p := &f.Plan
+	return &Diagnosis{
+		Plan: view(p, f.Summary), Hints: f.Hints, Rewritten: f.Summary.Rewritten,
+		Operations: slices.Concat(viewOperations(slices.Concat(p.Modules, p.Host), ids), viewOperations(p.Container, ids)),
+		Faults:     f.Faults, StartWarnings: f.StartWarnings, Admitted: f.Admitted,
+	}
 }
-
-func (e *examiner) hint(code, format string, args ...any) { notef(&e.out.Hints, code, format, args...) }
 
 // Diagnose says what a container would get, and changes nothing. Without shim,
 // it plans for the hook alone, which can change no variable. It reads the rootfs
 // without the spec's mounts, and so cannot see into volumes. With a Refusal it
 // still returns as much as was found.
 //
-// A bundle that has neither a folder nor a root stands for any image. Then only
+// A bundle that has neither a directory nor a root stands for any image. Then only
 // the GPUs, the nodes and the driver's files are planned, and no file has a Path.
 func (h *Host) Diagnose(b *spec.Bundle, shim bool) (*Diagnosis, error) {
-	e := &examiner{planner: h.newDryRun(b, shim)}
-	e.out.Plan = e.Plan
-	err := e.planHost(nil)
-	e.hintAtIdleModule(err)
+	s := h.newStart(b)
+	s.input.EditsSpec, s.gatherer.DryRun = shim, true
+	err := s.readRequest(nil)
+	if err == nil {
+		s.gather()
+		err = s.decide(plan.Make)
+	}
+	var unseen error
+	if (err == nil || len(s.plan.Modules) > 0) && (b.Dir != "" || b.Config.Root.Path != "") {
+		var image *rootfs.Unmounted
+		if image, unseen = s.openImage(); unseen == nil {
+			defer image.Close()
+		}
+		if !s.input.Request.Empty() {
+			_, unmapped := s.input.IDs.Process(b.Config.Process)
+			if err = cmp.Or(unseen, model.Refuse("request", errors.Join(plan.CheckEnterable(b), unmapped))); err == nil {
+				err = s.decide(plan.Make)
+			}
+		}
+	}
+	findings := diagnose.BeforeStart(s.input, s.plan, err)
+	if unseen != nil && err == nil {
+		findings.Hint("unseen", "the loader's choice is not known: %v", unseen)
+	}
+	return newDiagnosis(findings, s.input.IDs), err
+}
+
+// Inspect says what a running container has, by way of any of its processes,
+// and changes nothing. If b is nil, the process's own environment stands in for
+// the bundle. All text in the result may be the container's.
+func (h *Host) Inspect(pid int, b *spec.Bundle) (*Diagnosis, error) {
+	live, ids, err := h.machine().LiveBundle(pid, b)
 	if err != nil {
-		return &e.out, err
+		return nil, err
 	}
-	if !e.Request.Driver {
-		e.hintAtNoRequest()
+	root, err := rootfs.Open("/proc/"+strconv.Itoa(pid)+"/root", rootfs.Options{Mounts: live.Config.Mounts})
+	if err != nil {
+		return nil, err
 	}
-	if b.Dir == "" && b.Config.Root.Path == "" {
-		for _, f := range e.driverFiles {
-			e.addFile(f, "")
-		}
-		return &e.out, nil
+	defer root.Close()
+	s := h.newStart(cmp.Or(b, live))
+	s.input.Image, s.input.IDs = root, ids
+	c := diagnose.Running{
+		Live: live, Unread: s.readRequest(nil),
+		Admits: func(d model.Device) (bool, error) { return devcgroup.Admits(pid, d) },
+		Restart: func(grant []string) (*model.Plan, error) {
+			again := h.newStart(s.input.Bundle)
+			again.gatherer.DryRun, again.gatherer.ForSpec = true, true
+			err := again.readRequest(grant)
+			if err == nil {
+				again.gather()
+				err = again.decide(plan.ForSpec)
+			}
+			return again.plan, err
+		},
 	}
-	if err := e.openImage(); err != nil {
-		if e.Request.Empty() {
-			e.hint("unseen", "the loader's choice is not known: %v", err)
-			return &e.out, nil
-		}
-		return &e.out, err
+	if c.Prepared, err = Prepared(pid); err != nil {
+		return nil, err
 	}
-	defer e.root.Close()
-	if !e.Request.Empty() {
-		_, _, unmapped := e.ids.credentials(b.Config.Process)
-		if err := errors.Join(checkEnterable(b), unmapped); err != nil {
-			return &e.out, refuse("request", err)
-		}
-		if err := e.planContainer(); err != nil {
-			return &e.out, err
-		}
-	}
-	if !shim {
-		e.Env = nil
-	}
-	for _, f := range e.loaderFiles {
-		e.out.Rewritten = append(e.out.Rewritten, f.Path)
-	}
-	e.examine()
-	return &e.out, nil
+	c.Input = s.input
+	return newDiagnosis(c.Examine(), ids), nil
 }
 
-// examine makes the checks that are the same before and after a start.
-func (e *examiner) examine() {
-	e.inspectPrograms()
-	e.completePicks()
-	e.hintAtNoCUDA()
-	e.nameCapabilities()
-	if value, seen, count := e.cudaSees(); seen > 0 && seen < count {
-		e.hint("cuda-visible-devices", "CUDA_VISIBLE_DEVICES=%.100q lets CUDA see only %d of the %d granted devices, which are numbered from 0 inside the container",
-			value, seen, count)
-	}
-	warned := slices.ContainsFunc(e.Warnings, func(n Note) bool { return n.Code == "shm-small" })
-	if size := e.finalShm(); !warned && len(e.GPUs) > 0 && size > 0 && size <= defaultShm {
-		e.hint("shm-small", "/dev/shm has only %s, so PyTorch's DataLoader workers may die with a bus error; %s", units.BytesSize(float64(size)), enlargeShm)
-	}
-	if e.Request.NVTX {
-		e.checkLegacyNVTX()
-	}
+// Prepared reports whether a running container has been prepared by the hook. It is exported for gpuhook's own commands.
+func Prepared(pid int) (bool, error) {
+	mounts, err := rootfs.OurMountsOf(pid)
+	return rootfs.Prepared(mounts), err
 }
 
-// hintAtNoCUDA says why a container that has the driver has no libcuda.
-func (e *examiner) hintAtNoCUDA() {
-	given := slices.ContainsFunc(e.Files, func(f File) bool { return strings.HasPrefix(path.Base(f.Path), "libcuda.so") })
-	if q := e.Request; e.driver != nil && !given && !slices.Contains(q.Capabilities, "compute") {
-		e.hint("no-compute", "it gets no libcuda, as its capabilities (%s) lack compute; add that to NVIDIA_DRIVER_CAPABILITIES", strings.Join(q.Capabilities, ","))
+// ReadImageFile reads a small file, such as /etc/passwd, from an untrusted root file system.
+// Links are resolved inside that root. It is exported for gpuhook's own commands.
+func ReadImageFile(root, file string) ([]byte, error) {
+	image, err := rootfs.OpenUnmounted(root, nil)
+	if err != nil {
+		return nil, err
 	}
-}
-
-// nameCapabilities adds to the reason for each driver file the capabilities that bring it.
-func (e *examiner) nameCapabilities() {
-	for i := range e.Files {
-		f := &e.Files[i]
-		at := slices.IndexFunc(e.driverFiles, func(d driver.File) bool { return d.Source == f.Source && d.Reason == f.Reason })
-		if at < 0 {
-			continue
-		}
-		names := slices.DeleteFunc(slices.Clone(e.driverFiles[at].Capabilities), func(name string) bool { return !slices.Contains(e.Request.Capabilities, name) })
-		switch {
-		case len(names) == 0:
-		case f.Reason == driver.Usual:
-			f.Reason = "for " + strings.Join(names, ", ")
-		default:
-			f.Reason = "for " + strings.Join(names, ", ") + ": " + f.Reason
-		}
-	}
-}
-
-// hintAtIdleModule owns up to the one refusal of a dry run that a start may not share.
-func (e *examiner) hintAtIdleModule(err error) {
-	if errors.Is(err, driver.ErrAbsent) && strings.Contains(err.Error(), "modprobe") && e.host.Settings.Driver.LoadModules && !e.host.rootless {
-		e.hint("unseen", "a real start first tries to load the module, which a dry run does not; load it and ask again")
-	}
-}
-
-// hintAtNoRequest says why a container gets no driver.
-func (e *examiner) hintAtNoRequest() {
-	const key = "NVIDIA_VISIBLE_DEVICES"
-	lenient := e.host.Settings.Request
-	lenient.Environment, lenient.VolumeMounts, lenient.CDIAnnotations = spec.TrustAlways, true, true
-	overlooked, _ := e.bundle.Request(lenient)
-	value, set := e.bundle.LookupEnv(key)
-	switch {
-	case e.bundle.Sandbox:
-		e.hint("no-request", "this is a pod's pause container, which never gets a GPU")
-	case overlooked.Driver:
-		e.hint("no-request", "its request is in %s, which this host's settings do not accept; see environment, volume-mounts and cdi-annotations under [request]",
-			overlooked.Origins["devices"])
-	case set:
-		e.hint("no-request", "%s=%.100q asks for no GPU; set it to all, or to indexes or UUIDs from `gpuhook list`", key, value)
-	default:
-		e.hint("no-request", "it asks for no GPU, as %s is not set and no hook entry has a grant; pass --gpus all, --device nvidia.com/gpu=all or -e %[1]s=all", key)
-	}
-}
-
-// checkLegacyNVTX looks for what CUDA 12.9 removed, in an image that has a CUDA toolkit.
-func (e *examiner) checkLegacyNVTX() {
-	const library, header = "libnvToolsExt.so.1", "nvToolsExt.h"
-	includes := e.cudaIncludes()
-	at := slices.IndexFunc(includes, func(dir string) bool { return e.stat(path.Dir(dir)).IsDir() })
-	if at < 0 {
-		e.skip("nvtx", "%s and the plain <%s>: gpuhook gives only the headers in nvtx3/, which cannot stand in for the library", library, header)
-		return
-	}
-	include, home := includes[at], path.Dir(includes[at])
-	if !e.exists(home+"/lib64/"+library) && !e.exists(home+"/lib/"+library) && e.searchLoader(library, "").Path == "" {
-		e.hint("nvtx-library", "the CUDA toolkit in %.200q has no libnvToolsExt, which CUDA 12.9 removed and no header can replace: "+
-			"-lnvToolsExt, CMake's CUDA::nvToolsExt and programs that need %s will fail; "+
-			"build against CUDA::nvtx3 (libtorch: -DUSE_SYSTEM_NVTX=ON), or use CUDA 12.8 or older", home, library)
-	}
-	plain := slices.Concat([]string{include, "/usr/local/include", "/usr/include"}, e.searchPath("CPATH"), e.searchPath("C_INCLUDE_PATH"))
-	if e.firstWithHeader([]string{include}) != "" && !slices.ContainsFunc(plain, func(dir string) bool { return e.exists(dir + "/" + header) }) {
-		e.hint("nvtx-header", "#include <%s> will fail, as CUDA 12.9 removed that header; include <%s>, or compile with -I%.200s/nvtx3", header, mainHeader, include)
-	}
+	defer image.Close()
+	return image.ReadFile(file, layout.MaxPasswd)
 }

@@ -2,16 +2,11 @@ package hook
 
 import (
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
-	"slices"
 
-	"github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sys/unix"
-
-	"github.com/gpuhook/gpuhook/hook/internal/devcgroup"
-	"github.com/gpuhook/gpuhook/hook/internal/driver"
+	"github.com/gpuhook/gpuhook/hook/internal/host"
+	"github.com/gpuhook/gpuhook/hook/internal/model"
+	"github.com/gpuhook/gpuhook/hook/internal/plan"
+	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -27,119 +22,75 @@ type EditOptions struct {
 	HookOnly bool
 }
 
-var errWouldWait = errors.New("left to the hook, as it may take long")
-
-func wouldWait() error { return errWouldWait }
-
 // Edits returns what to add to a spec: device nodes and rules, which systemd
 // then knows of, a few variables, and the hook that does the rest. For a
 // container that asks for nothing they are empty. It may load a kernel module,
 // but nodes that the host lacks are made by the hook, once that accepts the container.
 //
-// If the bundle has no folder, its rootfs is taken not to be mounted yet. The
+// If the bundle has no directory, its rootfs is taken not to be mounted yet. The
 // image is then left to the hook, and only variables that do not depend on it are added.
 func (h *Host) Edits(b *spec.Bundle, options EditOptions) (spec.Edits, *Plan, error) {
-	p := h.newPlanner(b)
-	p.editsSpec, p.noWait = true, options.NoWait
-	err := errWouldWait
+	s := h.newStart(b)
+	s.input.EditsSpec, s.gatherer.ForSpec, s.gatherer.NoWait = true, true, options.NoWait
 	if !options.HookOnly {
-		err = p.planHost(options.Grant)
-	}
-	deferred := errors.Is(err, errWouldWait)
-	if err != nil && !deferred || p.Request.Empty() && !deferred {
-		return spec.Edits{}, p.Plan, err
-	}
-	if b.Dir == "" {
-		p.planEnvWithoutImage()
-	} else if !deferred {
-		if err := p.openImage(); err != nil {
-			return spec.Edits{}, p.Plan, err
+		err := s.readRequest(options.Grant)
+		if err == nil && !s.input.Request.Empty() {
+			err = s.planEdits()
 		}
-		defer p.root.Close()
-		if err := p.planProcess(); err != nil {
-			return spec.Edits{}, p.Plan, err
+		if err != nil || s.input.Request.Empty() {
+			return spec.Edits{}, s.view(), err
 		}
 	}
-
 	// Without a driver the hook is granted what was asked, and finds the same.
-	grant := options.Grant
-	if p.driver != nil {
-		grant = p.grant()
+	edits, grant := s.plan.Edits, options.Grant
+	if s.plan.GivesDriver() {
+		grant = s.plan.Grant
 	}
-	edits := spec.Edits{Env: p.Env}
-	edits.ShmSizeWas, edits.ShmSize = p.shmEdit()
-	if edits.Stage, edits.Hook, err = h.hookEntry(grant); err != nil {
-		return spec.Edits{}, p.Plan, err
+	var err error
+	if edits.Stage, edits.Hook, err = s.host.HookEntry(grant); err != nil {
+		return spec.Edits{}, s.view(), err
 	}
-	p.addDevices(&edits)
-	p.lap("edits")
-	return edits, p.Plan, nil
+	return edits, s.view(), nil
 }
 
-func (h *Host) hookProgram() (string, error) {
-	program, err := h.Program(spec.HookName)
+func (s *start) planEdits() error {
+	s.gather()
+	refusal, broken := s.refusedForAnyImage(), s.input.Facts.DriverError
+	if broken != nil && errors.Is(broken, host.ErrWouldWait) || s.gatherer.NoWait && len(s.plan.Modules) > 0 {
+		// The driver is left to the hook, and the rest of the request is planned without it.
+		in := s.input
+		in.Request.Driver = false
+		s.plan, refusal = plan.ForSpec(in)
+		s.plan.Request = s.input.Request
+		return refusal
+	}
+	if refusal != nil {
+		return refusal
+	}
+	if s.input.Bundle.Dir != "" {
+		image, err := s.openImage()
+		if err != nil {
+			return err
+		}
+		defer image.Close()
+	}
+	for {
+		if err := s.decide(plan.ForSpec); len(s.plan.Modules) == 0 {
+			return err
+		}
+		s.gatherer.LoadModules(s.plan.Modules)
+	}
+}
+
+// openImage gives the planner the container's root as it is before the runtime's mounts.
+func (s *start) openImage() (image *rootfs.Unmounted, err error) {
+	b := s.input.Bundle
+	dir, err := b.Rootfs()
 	if err == nil {
-		err = unix.Access(program, unix.X_OK)
+		image, err = rootfs.OpenUnmounted(dir, b.Config.Mounts)
 	}
-	if err != nil {
-		return "", fmt.Errorf("find %s, which belongs beside this program: %w", program, err)
+	if err == nil {
+		s.input.Image, s.input.IDs = image, s.host.IDsInSpec(b.Config.Linux)
 	}
-	return program, nil
-}
-
-func (h *Host) hookEntry(grant []string) (spec.Stage, specs.Hook, error) {
-	program, err := h.hookProgram()
-	if err != nil {
-		return "", specs.Hook{}, err
-	}
-	// A plain user cannot enter the container's namespaces from outside.
-	stage := spec.CreateRuntime
-	if os.Geteuid() != 0 {
-		stage = spec.CreateContainer
-	}
-	entry := spec.Hook(program, stage, grant)
-	if stage == spec.CreateRuntime {
-		entry.Env = append(entry.Env, h.session...)
-	}
-	// The hook must read the settings that we read, wherever those were.
-	named := func(flag, file string, usual bool) {
-		if abs, err := filepath.Abs(file); file != "" && err == nil && (!usual || stage == spec.CreateContainer) {
-			entry.Args = append(entry.Args, flag+"="+abs)
-		}
-	}
-	named("--settings", h.Settings.File, h.options.ConfigFile == "")
-	named("--config", h.Settings.ToolkitFile, h.options.ToolkitConfigFile == "")
-	return stage, entry, nil
-}
-
-func (p *planner) addDevices(edits *spec.Edits) {
-	linux := p.bundle.Config.Linux
-	present := map[string]bool{}
-	for _, d := range linux.Devices {
-		present[d.Path] = true
-	}
-	userNamespace := slices.ContainsFunc(linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == specs.UserNamespace })
-	for _, n := range p.Nodes {
-		major, minor := int64(n.Major), int64(n.Minor)
-		// In a user namespace runc binds the host's file of the same path, so a
-		// node that is elsewhere on the host, or not there yet, is left to the hook.
-		bindFails := userNamespace && driver.Unmade(n)
-		if !present[n.Path] && n.HostPath == n.Path && !bindFails {
-			mode := os.FileMode(n.Mode)
-			edits.Devices = append(edits.Devices, specs.LinuxDevice{
-				Path: n.Path, Type: "c", Major: major, Minor: minor, FileMode: &mode, UID: &n.UID, GID: &n.GID,
-			})
-		}
-		// With no rules at all crun filters nothing, and one rule would deny the rest.
-		rules := linux.Resources.Devices
-		if len(rules) > 0 && !devcgroup.Allows(rules, devcgroup.Device{Major: n.Major, Minor: n.Minor}) {
-			edits.Rules = append(edits.Rules, specs.LinuxDeviceCgroup{Allow: true, Type: "c", Major: &major, Minor: &minor, Access: "rwm"})
-		}
-	}
-	// A user namespace may have no such owner, and its nodes are bound anyway.
-	if userNamespace {
-		for i := range edits.Devices {
-			edits.Devices[i].UID, edits.Devices[i].GID = nil, nil
-		}
-	}
+	return image, model.Refuse("image", err)
 }

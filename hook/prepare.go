@@ -1,15 +1,14 @@
 package hook
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/gpuhook/gpuhook/hook/internal/devcgroup"
-	"github.com/gpuhook/gpuhook/hook/internal/driver"
-	"github.com/gpuhook/gpuhook/nvml"
+	"github.com/gpuhook/gpuhook/hook/internal/apply"
+	"github.com/gpuhook/gpuhook/hook/internal/host"
+	"github.com/gpuhook/gpuhook/hook/internal/model"
+	"github.com/gpuhook/gpuhook/hook/internal/plan"
+	"github.com/gpuhook/gpuhook/hook/internal/rootfs"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -30,82 +29,114 @@ type Container struct {
 // prepared already, is left as it is; so is one that is refused by the planner.
 // A refusal leaves nothing in the host's /dev but the nodes that a module always has.
 func (h *Host) Prepare(c Container) (*Plan, error) {
-	p := h.newPlanner(c.Bundle)
-	inside := h.options.Stage == spec.CreateContainer
-	if !inside {
-		p.pid = c.PID
-	}
-	if inside && !h.rootless {
-		// The container's device cgroup would hide the GPUs from NVML.
-		p.beforeProbe = devcgroup.Leave
-	}
-	// With the wrong stage, even the probe would look in the wrong place.
-	if misplaced := c.Bundle.CheckStages(); misplaced != nil {
-		p.beforeProbe = func() error { return misplaced }
-	}
-	err := p.planHost(c.Grant)
-	if inside && h.rootless && errors.Is(err, nvml.ErrPermission) {
-		err = fmt.Errorf("%w. If the runtime is root, register the hook as createRuntime: at createContainer it is bound by the container's device rules", err)
-	}
-	if err != nil || p.Request.Empty() {
-		return p.Plan, err
-	}
-	again := false
-	made := &hostNodes{Changes: driver.Changes{Host: h.driverHost(false)}}
-	err = h.enter(c, func(at entered) error {
-		p.root, p.ids = at.root, at.ids
-		p.lap("enter")
-		if again = isPrepared(p.root); again {
-			return nil
-		}
-		// A rootless runtime has no other stage, so there we make do.
-		if inside && !h.rootless && p.root.ReadOnly && c.Bundle.Config.Root.Readonly && c.RootSealed {
-			return errors.New("this crun makes the root read-only before createContainer hooks run: register the hook as createRuntime")
-		}
-		if err := p.planContainer(); err != nil {
-			return err
-		}
-		// The nodes and the cgroup are the host's, so they are changed from a thread that still is.
-		if err := onOtherThread(func() error { return p.makeHostNodes(made) }); err != nil {
-			return err
-		}
-		open := func() error { return p.openCgroup(c.PID, inside, made) }
-		// Inside, its rules bind us too, and on v1 systemd denies even mknod
-		// while it rewrites them. So they must wait for the files.
-		if inside {
-			return p.apply(func() error { return onOtherThread(open) })
-		}
-		granted := make(chan error, 1)
-		go func() { granted <- open() }()
-		return p.apply(func() error { return <-granted })
-	})
-	if err != nil {
-		made.Undo()
-	}
-	if again {
-		p.Plan = &Plan{Request: p.Request, Steps: p.Steps}
-	}
-	return p.Plan, err
+	s := h.newStart(c.Bundle)
+	s.input.RootSealed = c.RootSealed
+	err := s.prepare(c)
+	return s.view(), err
 }
 
-// openCgroup lets the container use its nodes, where the spec does not yet.
-func (p *planner) openCgroup(pid int, inside bool, made *hostNodes) error {
-	if len(p.Nodes) == 0 || !p.host.Settings.Devices.EditCgroup {
-		return nil
+func (s *start) prepare(c Container) error {
+	if err := s.readRequest(c.Grant); err != nil || s.input.Request.Empty() {
+		return err
 	}
-	if !p.host.rootless {
-		c := devcgroup.Container{PID: pid, Inside: inside, Spec: p.bundle.Config.Linux}
-		// systemd goes first, because it answers by rewriting the cgroup's rules.
-		untold := p.tellSystemd(c, made)
-		return cmp.Or(c.Grant(cgroupDevices(p.Nodes)), untold)
+	if err := plan.CheckEnterable(c.Bundle); err != nil {
+		return err
 	}
-	// Only the host's root can change device rules, so a rootless runtime has
-	// set none. At createContainer we may be under those of one that is root.
-	for _, n := range p.Nodes {
-		//nolint:forbidigo // The host's node.
-		if inside && errors.Is(unix.Access(n.HostPath, unix.R_OK), unix.EPERM) {
-			return fmt.Errorf("the device cgroup denies %s, and a createContainer hook in a user namespace cannot change that: register the hook as createRuntime", n.Path)
+	s.gather()
+	if err := s.refusedForAnyImage(); err != nil {
+		return err
+	}
+	var changes host.Changes
+	err := s.enter(c.PID, func(target apply.Container, root *rootfs.Root) error {
+		if rootfs.Prepared(root.OurMounts(model.OurDirs[:]...)) {
+			s.plan = &model.Plan{Request: s.input.Request}
+			return nil
 		}
+		if err := s.planAndChangeHost(root, &changes); err != nil {
+			return err
+		}
+		target.NewLinks = changes.Linked
+		return s.apply(target, root)
+	})
+	if err != nil {
+		changes.Undo()
+	}
+	return err
+}
+
+// planAndChangeHost plans until the host has all that the plan needs. Each round loads a
+// module or makes the missing nodes, neither of which is asked for twice, so the rounds end.
+func (s *start) planAndChangeHost(root *rootfs.Root, changes *host.Changes) error {
+	devices := &s.gatherer.Facts.Devices
+	for again := true; again; {
+		refusal := s.decide(plan.Make)
+		again = len(s.plan.Modules) > 0 || len(s.plan.Host) > 0 && len(devices.Missing) > 0
+		err := refusal
+		switch {
+		case len(s.plan.Modules) > 0:
+			err = apply.Outside(func() error { s.gatherer.LoadModules(s.plan.Modules); return nil })
+		case refusal == nil && len(s.plan.Host) > 0:
+			err = model.Refuse("device", apply.Outside(func() error { return changes.Run(s.plan.Host, devices) }))
+		}
+		if s.watch.Lap("host"); err != nil {
+			return err
+		}
+		// The container's /dev may be the host's.
+		root.Forget()
 	}
 	return nil
+}
+
+// enter runs work in the container's mount namespace, with its root as the planner's image.
+func (s *start) enter(pid int, work func(apply.Container, *rootfs.Root) error) (err error) {
+	target := apply.Container{Bundle: s.input.Bundle, Inside: s.input.Inside}
+	if !target.Inside {
+		target.PID = pid
+	}
+	if target.IDs, err = s.host.IDsOf(target.PID); err != nil {
+		return fmt.Errorf("read the container's user namespace: %w", err)
+	}
+	return apply.Enter(target, func(root *rootfs.Root) error {
+		s.input.Image, s.input.IDs = root, target.IDs
+		s.watch.Lap("enter")
+		return work(target, root)
+	})
+}
+
+func (s *start) apply(target apply.Container, root *rootfs.Root) error {
+	result, err := apply.Run(target, root, s.plan, &s.watch)
+	s.done, s.plan.Notes = result.Done, result.Notes
+	return err
+}
+
+// Foreign is work that someone else's CDI spec leaves to its hooks. It is exported for gpuhook's own commands.
+type Foreign = model.Foreign
+
+// Serve does the work of a hook in someone else's CDI spec, under the rules of Prepare:
+// only a loader that cannot find the driver stops the start. The Host must have been loaded for
+// spec.CreateContainer, where such hooks run. It is exported for gpuhook's own commands.
+func (h *Host) Serve(b *spec.Bundle, f Foreign) (*Plan, error) {
+	s := h.newStart(b)
+	if s.input.Foreign = &f; !s.input.Inside {
+		return nil, errors.New("serve a CDI hook: the stage must be createContainer")
+	}
+	if err := plan.CheckEnterable(b); err != nil {
+		return s.view(), err
+	}
+	if f.MaskParams {
+		s.gatherer.GatherProc()
+	}
+	err := s.enter(0, func(target apply.Container, root *rootfs.Root) error {
+		s.input.OurMounts = root.OurMounts(plan.ForeignMountPoints...)
+		err := s.decide(plan.Make)
+		if s.plan.NeedsInventory {
+			_ = apply.Outside(func() error { s.gatherer.GatherInventory(); return nil }) // A failure is one of the facts.
+			err = s.decide(plan.Make)
+		}
+		if err != nil {
+			return err
+		}
+		return s.apply(target, root)
+	})
+	return s.view(), err
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 // Container is one that is about to mount a cache.
@@ -26,13 +28,9 @@ type Container struct {
 }
 
 // Opening says who else writes a tool's directory: a root process may go on as
-// another user. The ids are as the caller numbers them.
-type Opening struct {
-	// UID gets the directory if it is new. GID is its group if Mode lets the group write.
-	UID, GID uint32
-	// Mode has the permission bits that the directory must have, beside its own.
-	Mode uint32
-}
+// another user. UID gets the directory if it is new, GID is its group if Mode lets
+// the group write, and Mode is added to the directory's own.
+type Opening = model.Ownership
 
 // Joined is a cache that will not be removed while the container runs.
 type Joined struct {
@@ -46,7 +44,7 @@ type Joined struct {
 // Join creates what is missing of a cache, and records a container as its user.
 // The calling thread must have the process's own credentials.
 func (s Store) Join(k Key, c Container) (Joined, error) {
-	if err := k.validate(); err != nil {
+	if err := validate(k); err != nil {
 		return Joined{}, err
 	}
 	o, err := s.openCaches()

@@ -6,12 +6,14 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 // TorchExtensions is the one tool whose lock, before PyTorch 2.14, is a file's
 // existence, so that a killed build makes every later one wait. The kernel drops
 // the others' locks.
-const TorchExtensions = "torch-extensions"
+const TorchExtensions = model.TorchExtensions
 
 const (
 	buildLock = "lock"

@@ -24,6 +24,7 @@ import (
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -33,10 +34,10 @@ const layoutVersion = 1
 const (
 	layoutFile = "layout"
 	lockFile   = "lock"
-	cachesDir  = "caches"
+	cachesDir  = model.CachesDir
 	trashDir   = "trash"
 
-	toolsDir = "tools"
+	toolsDir = model.ToolsDir
 	usersDir = "users"
 	usedFile = "used"
 )
@@ -45,28 +46,10 @@ const (
 type Store struct{ Path string }
 
 // Key is what keeps caches apart.
-type Key struct {
-	// UID is the process's, as the host numbers it.
-	UID uint32 `json:"uid"`
-	// Namespace is Kubernetes', or "" for a container that is no pod's.
-	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-	Arch      string `json:"arch"`
-}
-
-// noNamespace stands for "" in an ID. No namespace can have that name.
-const noNamespace = "_"
-
-// ID is the name of the cache's folder.
-func (k Key) ID() string {
-	if k.Namespace == "" {
-		k.Namespace = noNamespace
-	}
-	return fmt.Sprintf("%d.%s.%s.%s", k.UID, k.Namespace, k.Name, k.Arch)
-}
+type Key = model.CacheKey
 
 // validate keeps dots and slashes out of an ID, so that it is one key's alone.
-func (k Key) validate() error {
+func validate(k Key) error {
 	if !spec.ValidCacheName(k.Name) || !spec.ValidCacheName(k.Arch) || k.Namespace != "" && !spec.ValidCacheName(k.Namespace) {
 		return fmt.Errorf("%.200q cannot name a cache: each part must be a short plain word", k.ID())
 	}
@@ -80,10 +63,10 @@ func parseID(id string) (Key, bool) {
 	}
 	uid, err := strconv.ParseUint(parts[0], 10, 32)
 	k := Key{UID: uint32(uid), Namespace: parts[1], Name: parts[2], Arch: parts[3]}
-	if k.Namespace == noNamespace {
+	if k.Namespace == model.NoNamespace {
 		k.Namespace = ""
 	}
-	return k, err == nil && k.validate() == nil && k.ID() == id
+	return k, err == nil && validate(k) == nil && k.ID() == id
 }
 
 // ToolPath returns the folder that holds one tool's files.
@@ -226,7 +209,7 @@ const minFree = 16 << 20
 // Check reports why a start could not use a cache, and whether the store is on
 // NFS. It changes nothing.
 func (s Store) Check(k Key) (nfs bool, err error) {
-	if err := k.validate(); err != nil {
+	if err := validate(k); err != nil {
 		return false, err
 	}
 	if o, err := s.openCaches(); err == nil {

@@ -3,13 +3,15 @@ package cachestore
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"strconv"
 	"strings"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/internal/proc"
 )
 
 // user is the first process of a container that was given a cache. No other
@@ -41,27 +43,6 @@ func observer() (user, error) {
 	return u, nil
 }
 
-// process is a part of /proc/PID/stat.
-type process struct {
-	parent, start string
-	ended         bool
-}
-
-func readProcess(pid string) (process, error) {
-	data, err := os.ReadFile("/proc/" + pid + "/stat")
-	if err != nil {
-		return process{}, err
-	}
-	// The process chooses its name, which comes before these.
-	fields := strings.Fields(string(data[bytes.LastIndexByte(data, ')')+1:]))
-	const state, parent, threads, start = 0, 1, 17, 19
-	if len(fields) <= start {
-		return process{}, fmt.Errorf("read /proc/%s/stat: too few fields", pid)
-	}
-	// A process whose first thread has ended shows as a zombie while others run.
-	return process{parent: fields[parent], start: fields[start], ended: fields[state] == "Z" && fields[threads] == "1"}, nil
-}
-
 // newUser describes a process; 0 means our parent.
 func newUser(pid int) (user, error) {
 	u, err := observer()
@@ -70,14 +51,14 @@ func newUser(pid int) (user, error) {
 	}
 	u.pid = strconv.Itoa(pid)
 	if pid == 0 {
-		self, err := readProcess("self")
+		self, err := proc.ReadStat("self")
 		if err != nil {
 			return u, err
 		}
-		u.pid = self.parent
+		u.pid = strconv.Itoa(self.Parent)
 	}
-	p, err := readProcess(u.pid)
-	u.start = p.start
+	p, err := proc.ReadStat(u.pid)
+	u.start = strconv.FormatUint(p.Started, 10)
 	return u, err
 }
 
@@ -91,13 +72,13 @@ func (u user) sees(record string) bool {
 	if them.view != u.view && them.view != unknownView && u.view != unknownView {
 		return true
 	}
-	p, err := readProcess(them.pid)
+	p, err := proc.ReadStat(them.pid)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) {
 		// With hidepid, /proc leaves out a container that runs as another user.
 		pid, _ := strconv.Atoi(them.pid)
 		return pid > 0 && u.view != unknownView && !errors.Is(unix.Kill(pid, 0), unix.ESRCH)
 	}
-	return err != nil || p.start == them.start && !p.ended
+	return err != nil || strconv.FormatUint(p.Started, 10) == them.start && !p.Ended
 }
 
 // hasUsers reports whether a recorded container still runs. With tidy, which
@@ -142,17 +123,16 @@ func mountedCaches() (map[string]bool, error) {
 		if namespace != "" && seen[namespace+root] {
 			continue
 		}
-		mounts, err := os.ReadFile(dir + "/mountinfo")
+		table, err := os.ReadFile(dir + "/mountinfo")
 		seen[namespace+root] = err == nil
-		for line := range strings.Lines(string(mounts)) {
-			// The fourth field is the source's path in its file system.
-			if fields := strings.SplitN(line, " ", 5); len(fields) == 5 {
-				parts := strings.Split(fields[3], "/")
-				if n := len(parts); n > 4 && parts[n-4] == cachesDir && parts[n-2] == toolsDir {
-					ids[parts[n-3]] = true
-				}
+		// Root is the source's path in its file system. The filter keeps no mount, as there can be thousands.
+		_, _ = mountinfo.GetMountsFromReader(bytes.NewReader(table), func(m *mountinfo.Info) (skip, stop bool) {
+			parts := strings.Split(m.Root, "/")
+			if n := len(parts); n > 4 && parts[n-4] == cachesDir && parts[n-2] == toolsDir {
+				ids[parts[n-3]] = true
 			}
-		}
+			return true, false
+		})
 	}
 	return ids, nil
 }

@@ -1,5 +1,6 @@
 // Package devcgroup opens a container's device cgroup, v1 or v2, for devices
-// that its spec does not name, and keeps systemd from closing it again.
+// that its spec does not name, and keeps systemd from closing it again. It changes
+// only the cgroup and the systemd scope that the runtime made for that container.
 package devcgroup
 
 import (
@@ -9,6 +10,9 @@ import (
 	"slices"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/gpuhook/gpuhook/hook/internal/devrules"
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 // ErrNotPersistent is wrapped by an error of [Container.Grant] that leaves the
@@ -18,11 +22,7 @@ var ErrNotPersistent = errors.New("systemctl daemon-reload will take the GPUs fr
 const useShim = "start the container through gpuhook-runtime, which has the runtime allow the devices"
 
 // Device is a character device.
-type Device struct {
-	Major, Minor uint32
-}
-
-func (d Device) String() string { return fmt.Sprintf("%d:%d", d.Major, d.Minor) }
+type Device = model.Device
 
 // Container is a container whose runtime has set up its cgroup.
 type Container struct {
@@ -49,7 +49,7 @@ func (c Container) Grant(devices []Device) error {
 	if c.Spec.Resources != nil {
 		rules = c.Spec.Resources.Devices
 	}
-	missing := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return Allows(rules, d) })
+	missing := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return devrules.Allows(rules, d) })
 	untold := untoldDevices(c.Spec.CgroupsPath, rules, devices)
 	if len(missing) == 0 && len(untold) == 0 {
 		return nil

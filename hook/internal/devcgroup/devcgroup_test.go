@@ -7,6 +7,8 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/devrules"
 )
 
 // rulesOf reads rules such as "-a *:* rwm, +c 195:0 rw".
@@ -44,8 +46,8 @@ func TestAllows(t *testing.T) {
 		"+ *:* rwm, -c 195:* rw, + *:* rwm":     true,
 		"- *:* rwm, -c 195:* rw, +c 195:2 rwm ": true,
 	} {
-		if got := Allows(rulesOf(rules), Device{195, 2}); got != want {
-			t.Errorf("Allows(%s) = %v", rules, got)
+		if got := devrules.Allows(rulesOf(rules), Device{Major: 195, Minor: 2}); got != want {
+			t.Errorf("devrules.Allows(%s) = %v", rules, got)
 		}
 	}
 }
@@ -62,10 +64,10 @@ func TestGrantLooksAtNothingWhenTheSpecSuffices(t *testing.T) {
 	c := Container{PID: -1, Spec: &specs.Linux{
 		CgroupsPath: "/docker/1", Resources: &specs.LinuxResources{Devices: rulesOf("- *:* rwm, +c 195:2 rw")},
 	}}
-	if err := c.Grant([]Device{{195, 2}}); err != nil {
+	if err := c.Grant([]Device{{Major: 195, Minor: 2}}); err != nil {
 		t.Error(err)
 	}
-	if err := c.Grant([]Device{{195, 3}}); err == nil || !strings.Contains(err.Error(), "gpuhook-runtime") {
+	if err := c.Grant([]Device{{Major: 195, Minor: 3}}); err == nil || !strings.Contains(err.Error(), "gpuhook-runtime") {
 		t.Errorf("for a process that is not there, got %v", err)
 	}
 }
@@ -133,7 +135,7 @@ var blinded = program{
 }
 
 func TestAllowing(t *testing.T) {
-	p, err := blinded.allowing([]Device{{195, 2}, {120, 0}})
+	p, err := blinded.allowing([]Device{{Major: 195, Minor: 2}, {Major: 120, Minor: 0}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -182,7 +184,7 @@ func FuzzProcFiles(f *testing.F) {
 				t.Errorf("path %q from %q", path, text)
 			}
 		}
-		if Allows(append(parseList(text), rulesOf("-c 195:2 w")...), Device{195, 2}) {
+		if devrules.Allows(append(parseList(text), rulesOf("-c 195:2 w")...), Device{Major: 195, Minor: 2}) {
 			t.Errorf("%q outweighs a later denial", text)
 		}
 	})

@@ -13,7 +13,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
+	"github.com/gpuhook/gpuhook/hook/internal/model"
+	"github.com/gpuhook/gpuhook/internal/proc"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
@@ -43,8 +44,8 @@ func procDir(pid int) string { return "/proc/" + strconv.Itoa(pid) }
 // cgroupOf returns the device cgroup of a process, or nil if the host has none.
 func cgroupOf(pid int) (*cgroup, error) { return cgroupAt(procDir(pid)) }
 
-func cgroupAt(proc string) (*cgroup, error) {
-	m, err := readMembership(proc)
+func cgroupAt(process string) (*cgroup, error) {
+	m, err := readMembership(process)
 	if err != nil {
 		return nil, err
 	}
@@ -58,8 +59,8 @@ func cgroupAt(proc string) (*cgroup, error) {
 // membership is the text of /proc/PID/cgroup.
 type membership string
 
-func readMembership(proc string) (membership, error) {
-	data, err := hostfile.Read(proc + "/cgroup")
+func readMembership(process string) (membership, error) {
+	data, err := os.ReadFile(process + "/cgroup")
 	if err != nil {
 		return "", fmt.Errorf("find device cgroup: %w", err)
 	}
@@ -90,7 +91,7 @@ func (g *cgroup) findDir() error {
 	if g.v2 {
 		mount, fsType, magic = cgroupRoot, "cgroup2", unix.CGROUP2_SUPER_MAGIC
 	}
-	if g.dir = mount + g.path; !within(g.path, "/..") && isFilesystem(g.dir, magic) {
+	if g.dir = mount + g.path; !model.Within(g.path, "/..") && isFilesystem(g.dir, magic) {
 		return nil
 	}
 	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter(fsType))
@@ -98,20 +99,15 @@ func (g *cgroup) findDir() error {
 		return fmt.Errorf("find device cgroup %s: %w", g.path, err)
 	}
 	for _, m := range mounts {
-		if !g.v2 && !slices.Contains(strings.Split(m.VFSOptions, ","), "devices") || !within(g.path, m.Root) {
+		if !g.v2 && !slices.Contains(strings.Split(m.VFSOptions, ","), "devices") || !model.Within(g.path, m.Root) {
 			continue
 		}
 		below := strings.TrimPrefix(g.path, strings.TrimSuffix(m.Root, "/"))
-		if g.dir = m.Mountpoint + below; !within(below, "/..") && isFilesystem(g.dir, magic) {
+		if g.dir = m.Mountpoint + below; !model.Within(below, "/..") && isFilesystem(g.dir, magic) {
 			return nil
 		}
 	}
 	return fmt.Errorf("find device cgroup %s: no mounted cgroup file system holds it", g.path)
-}
-
-// within reports whether the cgroup inner is outer or lies below it.
-func within(inner, outer string) bool {
-	return outer == "/" || inner == outer || strings.HasPrefix(inner, outer+"/")
 }
 
 // ownCgroup returns the cgroup that the runtime made for the container, or nil
@@ -162,7 +158,7 @@ func ownPath(container, runtime membership, v2 bool, cgroupsPath string) string 
 			return ""
 		}
 	}
-	if own == "" || within(runtime.devices(v2), own) {
+	if own == "" || model.Within(runtime.devices(v2), own) {
 		return ""
 	}
 	return own
@@ -172,7 +168,7 @@ func ownPath(container, runtime membership, v2 bool, cgroupsPath string) string 
 // its parent under crun. A scope that holds the runtime is somebody else's.
 func scopeOf(container, runtime string) string {
 	for _, scope := range []string{container, path.Dir(container)} {
-		if strings.HasSuffix(scope, ".scope") && !within(runtime, scope) {
+		if strings.HasSuffix(scope, ".scope") && !model.Within(runtime, scope) {
 			return scope
 		}
 	}
@@ -235,7 +231,7 @@ func onThread(enter, f, restore func() error) error {
 // ancestor outside its mount namespace: the runtime, or the process of the
 // engine that adopted the container.
 func ancestors() (inner, outer int, err error) {
-	if inner, err = parentOf("/proc/self"); err != nil {
+	if inner, err = parentOf("self"); err != nil {
 		return 0, 0, err
 	}
 	inside, err := os.Readlink(procDir(inner) + "/ns/mnt")
@@ -243,25 +239,17 @@ func ancestors() (inner, outer int, err error) {
 		if ns != inside {
 			return inner, pid, nil
 		}
-		if pid, err = parentOf(procDir(pid)); err == nil {
+		if pid, err = parentOf(strconv.Itoa(pid)); err == nil {
 			ns, err = os.Readlink(procDir(pid) + "/ns/mnt")
 		}
 	}
 	return 0, 0, err
 }
 
-// parentOf returns a process's parent as /proc numbers it, unlike getppid.
-func parentOf(proc string) (int, error) {
-	data, err := hostfile.Read(proc + "/stat")
-	if err != nil {
-		return 0, err
+func parentOf(pid string) (int, error) {
+	stat, err := proc.ReadStat(pid)
+	if err == nil && stat.Parent == 0 {
+		err = fmt.Errorf("/proc/%s has no visible parent", pid)
 	}
-	// The state and the parent follow the command, which can hold anything.
-	text := string(data)
-	if fields := strings.Fields(text[strings.LastIndexByte(text, ')')+1:]); len(fields) > 1 {
-		if pid, err := strconv.Atoi(fields[1]); err == nil && pid > 0 {
-			return pid, nil
-		}
-	}
-	return 0, fmt.Errorf("%s has no visible parent", proc)
+	return stat.Parent, err
 }

@@ -1,10 +1,10 @@
 package devcgroup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path"
 	"slices"
@@ -12,19 +12,17 @@ import (
 	"strings"
 	"time"
 
+	systemd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/gpuhook/gpuhook/hook/internal/devrules"
 )
 
 // systemd rewrites a scope's device rules from its DeviceAllow property on each
 // reload. It answers in milliseconds, but not during a reload, and on a busy
 // host that can take seconds.
 const systemdDeadline = 5 * time.Second
-
-const (
-	systemdName = "org.freedesktop.systemd1"
-	systemdPath = "/org/freedesktop/systemd1"
-)
 
 // deviceAllow is one entry of the DeviceAllow property.
 type deviceAllow struct {
@@ -51,9 +49,9 @@ func untoldDevices(cgroupsPath string, rules []specs.LinuxDeviceCgroup, devices 
 	if len(devices) == 0 || !mayUseSystemd(cgroupsPath) {
 		return nil
 	}
-	ranges := slices.DeleteFunc(slices.Clone(rules), func(r specs.LinuxDeviceCgroup) bool { return r.Allow && single(r) })
+	ranges := slices.DeleteFunc(slices.Clone(rules), func(r specs.LinuxDeviceCgroup) bool { return r.Allow && devrules.Single(r) })
 	return slices.DeleteFunc(slices.Clone(devices), func(d Device) bool {
-		return Allows(ranges, d) || Allows(rules, d) && (exists(charLink(d)) || exists("/sys"+charLink(d)))
+		return devrules.Allows(ranges, d) || devrules.Allows(rules, d) && (exists(charLink(d)) || exists("/sys"+charLink(d)))
 	})
 }
 
@@ -87,7 +85,7 @@ func allowInScope(ctx context.Context, g *cgroup, rules []specs.LinuxDeviceCgrou
 	}
 	if slices.ContainsFunc(s.programs, func(p bpfProgram) bool { return p.Type == "device" }) {
 		// crun 1.23 and later hand systemd the spec's rules as a finished filter.
-		if slices.ContainsFunc(devices, func(d Device) bool { return !Allows(rules, d) }) {
+		if slices.ContainsFunc(devices, func(d Device) bool { return !devrules.Allows(rules, d) }) {
 			return errors.New("it has a fixed device filter; " + useShim)
 		}
 		return nil
@@ -118,13 +116,8 @@ func allowInScope(ctx context.Context, g *cgroup, rules []specs.LinuxDeviceCgrou
 			add = append(add, entry)
 		}
 	}
-	properties := []struct {
-		Name  string
-		Value dbus.Variant
-	}{{"DeviceAllow", dbus.MakeVariant(add)}}
 	const untilReboot = true
-	return conn.Object(systemdName, systemdPath).
-		CallWithContext(ctx, systemdName+".Manager.SetUnitProperties", 0, unit, untilReboot, properties).Err
+	return conn.SetUnitPropertiesContext(ctx, unit, untilReboot, systemd.Property{Name: "DeviceAllow", Value: dbus.MakeVariant(add)})
 }
 
 // runtimeEntries returns what the runtime has allowed and may have kept from
@@ -143,7 +136,7 @@ func runtimeEntries(g *cgroup, rules []specs.LinuxDeviceCgroup) []deviceAllow {
 func specEntries(rules []specs.LinuxDeviceCgroup) []deviceAllow {
 	var entries []deviceAllow
 	for _, r := range rules {
-		if !r.Allow || anyType(r) || anyNumber(r.Major) {
+		if !r.Allow || devrules.AnyType(r) || devrules.AnyNumber(r.Major) {
 			continue
 		}
 		kind, access := "char", ""
@@ -152,13 +145,13 @@ func specEntries(rules []specs.LinuxDeviceCgroup) []deviceAllow {
 		}
 		for _, letter := range []string{"r", "w", "m"} {
 			part := r
-			if part.Access = letter; strings.Contains(r.Access, letter) && admitted(rules, part) {
+			if part.Access = letter; strings.Contains(r.Access, letter) && devrules.Admits(rules, part) {
 				access += letter
 			}
 		}
 		switch {
 		case access == "":
-		case single(r):
+		case devrules.Single(r):
 			entries = append(entries, deviceAllow{fmt.Sprintf("/dev/%s/%d:%d", kind, *r.Major, *r.Minor), access})
 		default:
 			entries = append(entries, deviceAllow{fmt.Sprintf("%s-%d", kind, *r.Major), access})
@@ -167,34 +160,36 @@ func specEntries(rules []specs.LinuxDeviceCgroup) []deviceAllow {
 	return entries
 }
 
-// connect prefers the system bus. systemd's own socket, which serves hosts that
-// have none, can miss a call that closely follows the handshake.
-func connect(ctx context.Context) (*dbus.Conn, error) {
-	conn, err := dial(ctx, "/run/dbus/system_bus_socket", true)
-	if err == nil || ctx.Err() != nil {
-		return conn, err
+// connect tries the system bus, and then systemd's own socket. It names both,
+// because go-systemd would take an address from the environment, which can be the image's.
+func connect(ctx context.Context) (conn *systemd.Conn, err error) {
+	const bus, private = "/run/dbus/system_bus_socket", "/run/systemd/private"
+	dial := func(socket string) (*dbus.Conn, error) {
+		// The connection is closed when the context ends.
+		c, err := dbus.Dial("unix:path="+socket, dbus.WithContext(ctx))
+		if err == nil {
+			err = c.Auth([]dbus.Auth{dbus.AuthExternal("0")})
+		}
+		if err == nil && socket == bus {
+			err = c.Hello()
+		}
+		return c, err
 	}
-	return dial(ctx, "/run/systemd/private", false)
-}
-
-func dial(ctx context.Context, socket string, bus bool) (*dbus.Conn, error) {
-	raw, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket, Net: "unix"})
-	if err != nil {
-		return nil, err
+	for _, socket := range []string{bus, private} {
+		// go-systemd takes two connections, and calls on the second at once. systemd's own socket
+		// can miss a call that closely follows the handshake, so that one is dialled first.
+		var next, spare *dbus.Conn
+		if spare, err = dial(socket); err == nil {
+			next, err = dial(socket)
+		}
+		if err == nil {
+			return systemd.NewConnection(func() (*dbus.Conn, error) {
+				next, spare = spare, next
+				return spare, nil
+			})
+		}
 	}
-	conn, err := dbus.DialUnix(raw, dbus.WithContext(ctx))
-	if err != nil {
-		raw.Close()
-		return nil, err
-	}
-	if err = conn.Auth([]dbus.Auth{dbus.AuthExternal("0")}); err == nil && bus {
-		err = conn.Hello()
-	}
-	if err != nil {
-		conn.Close()
-		return nil, fmt.Errorf("connect to %s: %w", socket, err)
-	}
-	return conn, nil
+	return nil, fmt.Errorf("connect to %s: %w", private, err)
 }
 
 type bpfProgram struct {
@@ -208,43 +203,18 @@ type scope struct {
 	programs                      []bpfProgram
 }
 
-// readScope sends all its questions before it waits for an answer. GetAll would
-// make systemd gather some hundred properties.
-func readScope(ctx context.Context, conn *dbus.Conn, unit string) (s scope, err error) {
-	get := func(object dbus.ObjectPath, kind, property string) *dbus.Call {
-		return conn.Object(systemdName, object).
-			GoWithContext(ctx, "org.freedesktop.DBus.Properties.Get", 0, nil, systemdName+"."+kind, property)
-	}
-	object := unitObject(unit)
-	for _, q := range []struct {
-		call     *dbus.Call
-		into     any
-		optional bool
-	}{
-		{call: get(systemdPath, "Manager", "Version"), into: &s.version},
-		{call: get(object, "Scope", "ControlGroup"), into: &s.controlGroup},
-		{call: get(object, "Scope", "DevicePolicy"), into: &s.policy},
-		{call: get(object, "Scope", "DeviceAllow"), into: &s.allow},
-		{call: get(object, "Scope", "BPFProgram"), into: &s.programs, optional: true}, // since systemd 249
-	} {
-		if err := (<-q.call.Done).Store(q.into); err != nil && (!q.optional || ctx.Err() != nil) {
-			return s, err
+// readScope asks for each property alone, because GetAll would make systemd gather some hundred.
+func readScope(ctx context.Context, conn *systemd.Conn, unit string) (s scope, err error) {
+	get := func(name string, into any) error {
+		property, err := conn.GetUnitTypePropertyContext(ctx, unit, "Scope", name)
+		if err != nil {
+			return err
 		}
+		return property.Value.Store(into)
 	}
-	return s, nil
-}
-
-// unitObject returns a unit's D-Bus path, which saves asking for it.
-func unitObject(unit string) dbus.ObjectPath {
-	object := []byte(systemdPath + "/unit/")
-	for i, c := range []byte(unit) {
-		if 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || i > 0 && '0' <= c && c <= '9' {
-			object = append(object, c)
-		} else {
-			object = fmt.Appendf(object, "_%02x", c)
-		}
-	}
-	return dbus.ObjectPath(object)
+	s.version, err = conn.GetManagerProperty("Version")
+	_ = get("BPFProgram", &s.programs) // It is missing before systemd 249.
+	return s, cmp.Or(err, get("ControlGroup", &s.controlGroup), get("DevicePolicy", &s.policy), get("DeviceAllow", &s.allow))
 }
 
 func (s scope) has(want deviceAllow) bool {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -12,13 +13,13 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
+	"github.com/gpuhook/gpuhook/hook/internal/devrules"
 )
 
 // allowV1 adds one rule for each device. In a cgroup that allows by default,
 // the kernel only removes a denial of that very device.
 func allowV1(dir string, devices []Device) error {
-	f, err := hostfile.Open(dir+"/devices.allow", unix.O_WRONLY)
+	f, err := os.OpenFile(dir+"/devices.allow", unix.O_WRONLY, 0)
 	if err != nil {
 		return fmt.Errorf("%w; %s", err, useShim)
 	}
@@ -36,7 +37,7 @@ func allowV1(dir string, devices []Device) error {
 }
 
 func deniedV1(dir string, devices []Device) ([]Device, error) {
-	list, err := hostfile.Read(dir + "/devices.list")
+	list, err := os.ReadFile(dir + "/devices.list")
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +46,7 @@ func deniedV1(dir string, devices []Device) ([]Device, error) {
 		return probeV1(dir, devices)
 	}
 	rules := parseList(string(list))
-	return slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return Allows(rules, d) }), nil
+	return slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return devrules.Allows(rules, d) }), nil
 }
 
 // parseList reads the lines of devices.list, such as "c 136:* rwm".

@@ -7,14 +7,12 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
 )
 
 // allowV2 widens each filter of the cgroup that denies one of devices. Every
 // filter must agree, so attaching one more would grant nothing.
 func allowV2(dir string, devices []Device) error {
-	group, err := hostfile.Open(dir, unix.O_RDONLY)
+	group, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
@@ -72,7 +70,7 @@ func widen(group *os.File, id, flags uint32, devices []Device) error {
 
 // deniedV2 runs the filters of the cgroup and of those above it.
 func deniedV2(dir string, devices []Device) ([]Device, error) {
-	group, err := hostfile.Open(dir, unix.O_RDONLY)
+	group, err := os.Open(dir)
 	if err != nil {
 		return nil, err
 	}

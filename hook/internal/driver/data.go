@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 const (
@@ -40,7 +42,7 @@ func (s *search) addData(pattern, capability string) {
 // tells whether there were any.
 func (s *search) addInFolder(found []candidate, place, capability string) (added bool) {
 	for _, c := range found {
-		f := File{Kind: Data, Source: c.source, Path: path.Join(place, c.name), Capabilities: []string{capability}, Reason: Usual}
+		f := File{Kind: model.Data, Source: c.source, Path: path.Join(place, c.name), Capabilities: []string{capability}, Reason: model.UsualReason}
 		if ext := path.Ext(c.name); ext == ".json" || ext == ".icd" {
 			text, err := os.ReadFile(c.source)
 			if err == nil {
@@ -68,7 +70,7 @@ func (s *search) containerName(name string) string {
 	}
 	name = path.Base(name)
 	stem, version := splitName(name)
-	if IsVersion(version) {
+	if model.IsDriverVersion(version) {
 		name = stem + ".so." + s.d.Version
 	}
 	i := s.library(name, false)
@@ -85,7 +87,7 @@ func (s *search) containerName(name string) string {
 func (s *search) addOpenCLVendor() {
 	if name := s.containerName("libnvidia-opencl.so.1"); name != "" {
 		s.add(File{
-			Kind: Data, Path: "/etc/" + openCLVendor, Content: []byte(name + "\n"),
+			Kind: model.Data, Path: "/etc/" + openCLVendor, Content: []byte(name + "\n"),
 			Capabilities: []string{compute}, Reason: "registers " + name,
 		})
 	}
@@ -95,9 +97,9 @@ func (s *search) addOpenCLVendor() {
 // its own path, and tells whether there were any.
 func (s *search) addPaths(pattern string, capabilities []string, reason string) (added bool) {
 	for _, name := range s.glob(pattern) {
-		f := File{Kind: Data, Source: s.file(name), Path: name, Capabilities: capabilities, Reason: reason}
+		f := File{Kind: model.Data, Source: s.file(name), Path: name, Capabilities: capabilities, Reason: reason}
 		if f.Source == "" {
-			f.Kind, f.Source = Folder, s.folder(name)
+			f.Kind, f.Source = model.Directory, s.folder(name)
 		}
 		if f.Source != "" {
 			s.add(f)
@@ -125,7 +127,7 @@ func (s *search) addFirmware() {
 			found := t.inFolders([]string{path.Join(dir, "nvidia", s.d.Version)}, "gsp*.bin")
 			for _, c := range found {
 				s.add(File{
-					Kind: Data, Source: c.source, Path: path.Join("/lib/firmware/nvidia", s.d.Version, c.name),
+					Kind: model.Data, Source: c.source, Path: path.Join("/lib/firmware/nvidia", s.d.Version, c.name),
 					Capabilities: everyCapability(), Reason: "GPU firmware",
 				})
 			}
@@ -160,7 +162,7 @@ func (s *search) addXorg() {
 		return
 	}
 	add := func(f File) {
-		f.Kind, f.Capabilities, f.Reason = Data, []string{graphics}, "for an X server"
+		f.Kind, f.Capabilities, f.Reason = model.Data, []string{graphics}, "for an X server"
 		s.add(f)
 	}
 	add(File{Source: glx[0].source, Path: xorgModules + "/extensions/" + glxModule + ".so"})

@@ -1,12 +1,14 @@
 // Package driver finds what the host's NVIDIA driver consists of: its
 // libraries, programs and data files, its device nodes, and what it publishes
-// under /proc. It looks at the host alone, never at a container.
+// under /proc. It looks at the host alone, never at a container, and writes
+// nothing but its entry in the discovery cache.
 package driver
 
 import (
 	"debug/elf"
 	"errors"
 
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 	"github.com/gpuhook/gpuhook/nvml/memo"
 )
 
@@ -14,13 +16,6 @@ import (
 // library, or the kernel module is not loaded. Any other error from Find
 // is a driver that is present and broken.
 var ErrAbsent = errors.New("no NVIDIA driver")
-
-// The values of Driver.Platform.
-const (
-	Linux = "linux"
-	WSL   = "wsl"
-	Tegra = "tegra"
-)
 
 // Host says where to look for the driver. The zero value finds the usual
 // layouts by itself.
@@ -35,12 +30,12 @@ type Host struct {
 	LibraryDirs []string
 	// Extra extends the built-in catalogue.
 	Extra []Entry
-	// LoadModules lets the real root user load kernel modules and create
-	// device nodes that a request needs.
-	LoadModules bool
-	// BeforeModprobe, if set, runs before a module is loaded, and can prevent that.
-	BeforeModprobe func() error
-	// KeepIMEXChannels exempts their nodes from that: only those that exist are given.
+	// MayChange is set if the caller will load modules and make nodes. Those that
+	// a request lacks are then listed for it, where they would else be an error.
+	MayChange bool
+	// Tried has the outcome of each module that the caller has tried to load.
+	Tried map[string]error
+	// KeepIMEXChannels exempts their nodes from MayChange: only those that exist are given.
 	KeepIMEXChannels bool
 	// Memo keeps the list of files between calls.
 	Memo memo.Dir
@@ -78,7 +73,7 @@ type Driver struct {
 	Root string
 	// Files holds the files of every capability; Select picks a container's.
 	Files   []File
-	Skipped []Skip
+	Skipped []model.Skip
 	// Mismatches are what CheckVersions refuses.
 	Mismatches []Mismatch
 
@@ -87,57 +82,5 @@ type Driver struct {
 	devices []listedDevice
 }
 
-// Kind says how a File gets into a container.
-type Kind string
-
-// The kinds of File.
-const (
-	Library Kind = "library"
-	Program Kind = "program"
-	Data    Kind = "data"
-	Socket  Kind = "socket"
-	Folder  Kind = "folder"
-	Link    Kind = "link"
-)
-
 // File is one thing that a container gets from the driver.
-type File struct {
-	Kind Kind
-	// Source is the host path, with links resolved inside the driver's root.
-	Source string
-	// Name is the name of a Library or Program in the container's library or
-	// program folder. It may have one sub-folder, as in "vdpau/x".
-	Name string
-	// Soname is a Library's DT_SONAME. It may be empty, or equal to Name.
-	Soname string
-	// Aliases are further links to a Library, relative to the library folder.
-	// They never repeat Name or Soname.
-	Aliases []string
-	// Is32 marks a 32-bit library of a 64-bit driver.
-	Is32 bool
-	// Path is the absolute place of a Data, Socket, Folder or Link in the
-	// container. A Library or Program that has one must appear there too.
-	Path string
-	// Target is what a Link points to.
-	Target string
-	// Content, if not nil, is written at Path in place of binding Source.
-	Content []byte
-	// Writable is set on sockets and the MPS folder.
-	Writable bool
-	// Capabilities are those that bring the file.
-	Capabilities []string
-	// Reason tells a person why the file is given.
-	Reason string
-}
-
-// Skip is something that a container does not get, and why.
-type Skip struct {
-	Name, Reason string
-	Capabilities []string
-	// Warn is set if the container is likely to miss it. The other skips are
-	// usual, and of interest only to someone who asks.
-	Warn bool
-}
-
-// Usual is the Reason of a file that its capabilities always bring.
-const Usual = "a part of the driver"
+type File = model.DriverFile

@@ -3,20 +3,17 @@ package driver
 import (
 	"debug/elf"
 	"fmt"
-	"io"
 	"os"
-	"strings"
+
+	"github.com/gpuhook/gpuhook/hook/internal/elffile"
 )
 
 // An object is what the loader reads from a library or program.
 type object struct {
-	machine elf.Machine
-	is32    bool
-	soname  string
-	needed  []string
-	// interpreter and runpath matter where they name a Nix store.
+	elffile.Dynamic
+	machine     elf.Machine
+	is32        bool
 	interpreter string
-	runpath     []string
 }
 
 func readObject(hostPath string) (object, error) {
@@ -25,51 +22,15 @@ func readObject(hostPath string) (object, error) {
 		return object{}, err
 	}
 	defer file.Close()
-	o, err := parseObject(file)
+	var dynamic elffile.Dynamic
+	f, err := elffile.Open(file)
+	if err == nil {
+		dynamic, err = f.Dynamic()
+	}
 	if err != nil {
 		return object{}, fmt.Errorf("read %s as ELF: %w", hostPath, err)
 	}
-	return o, nil
-}
-
-func parseObject(r io.ReaderAt) (object, error) {
-	f, err := elf.NewFile(r)
-	if err != nil {
-		return object{}, err
-	}
-	o := object{machine: f.Machine, is32: f.Class == elf.ELFCLASS32}
-	for _, tag := range []elf.DynTag{elf.DT_SONAME, elf.DT_NEEDED, elf.DT_RUNPATH, elf.DT_RPATH} {
-		values, err := f.DynString(tag)
-		if err != nil {
-			return object{}, err
-		}
-		for _, value := range values {
-			switch {
-			case tag == elf.DT_RUNPATH || tag == elf.DT_RPATH:
-				o.runpath = append(o.runpath, strings.Split(value, ":")...)
-			case !plainName(value):
-				// It would become a link's name.
-			case tag == elf.DT_SONAME:
-				o.soname = value
-			default:
-				o.needed = append(o.needed, value)
-			}
-		}
-	}
-	for _, p := range f.Progs {
-		if p.Type == elf.PT_INTERP {
-			name, err := io.ReadAll(io.LimitReader(p.Open(), 4096))
-			if err != nil {
-				return object{}, err
-			}
-			o.interpreter, _, _ = strings.Cut(string(name), "\x00")
-		}
-	}
-	return o, nil
-}
-
-func plainName(name string) bool {
-	return name != "" && name != "." && name != ".." && !strings.Contains(name, "/")
+	return object{dynamic, f.Machine, f.Class == elf.ELFCLASS32, f.Interpreter()}, nil
 }
 
 // runsBeside tells whether a host of the given architecture can load o.

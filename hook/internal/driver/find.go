@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/gpuhook/gpuhook/hook/internal/model"
+	"github.com/gpuhook/gpuhook/internal/advice"
 	"github.com/gpuhook/gpuhook/nvml"
 )
 
@@ -20,8 +22,8 @@ const (
 	gkeRoot       = "/home/kubernetes/bin/nvidia"
 )
 
-// Find returns the driver that matches the running kernel module. With
-// LoadModules, it loads the module of a driver that is installed and not running.
+// Find returns the driver that matches the running kernel module. If a driver
+// is installed and its module is not loaded, the error is a [*NotLoadedError].
 func (h Host) Find() (*Driver, error) { return h.find(anyFile) }
 
 func anyFile(File) bool { return true }
@@ -30,7 +32,7 @@ func anyFile(File) bool { return true }
 // What the Driver says of the other files may be out of date.
 func (h Host) FindFor(capabilities []string) (*Driver, error) {
 	capabilities = implied(capabilities)
-	return h.find(func(f File) bool { return f.comesWith(capabilities) })
+	return h.find(func(f File) bool { return comesWith(f, capabilities) })
 }
 
 func (h Host) find(given func(File) bool) (*Driver, error) {
@@ -43,22 +45,7 @@ func (h Host) find(given func(File) bool) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	d, err := h.recallOrSearch(version, given)
-	var idle *notLoadedError
-	if !errors.As(err, &idle) || !h.mayChange() {
-		return d, err
-	}
-	if err := h.modprobe(idle.root, "nvidia"); err != nil {
-		return nil, fmt.Errorf("%w (%w)", idle, err)
-	}
-	if version, err = h.moduleVersion(); err != nil {
-		return nil, err
-	}
-	return h.recallOrSearch(version, given)
-}
-
-func (h Host) recallOrSearch(version string, given func(File) bool) (*Driver, error) {
-	_, err := os.Stat(path.Join(h.devRoot(""), dxgNode))
+	_, err = os.Stat(path.Join(h.devRoot(""), dxgNode))
 	hasDXG := err == nil
 	key := h.memoKey(version, hasDXG)
 	if d := h.recall(key, given); d != nil {
@@ -73,14 +60,33 @@ func (h Host) recallOrSearch(version string, given func(File) bool) (*Driver, er
 	return d, nil
 }
 
-// notLoadedError is a driver on disk whose module is not running.
-type notLoadedError struct{ root, versions string }
-
-func (e *notLoadedError) Error() string {
-	return fmt.Sprintf("%v: version %s is installed, but the kernel module is not loaded; run \"sudo modprobe nvidia\"", ErrAbsent, e.versions)
+// NotLoadedError is a driver on disk whose module is not running. It wraps ErrAbsent.
+type NotLoadedError struct {
+	Module   model.Module
+	versions string
 }
 
-func (e *notLoadedError) Unwrap() error { return ErrAbsent }
+func (e *NotLoadedError) Error() string { return e.Unwrap().Error() }
+
+func (e *NotLoadedError) Unwrap() error {
+	return &advice.Error{Err: fmt.Errorf("%w: version %s is installed, but the kernel module is not loaded", ErrAbsent, e.versions), Command: "sudo modprobe nvidia"}
+}
+
+// module names a kernel module. It is taken from a driver container's root if that has any.
+func (h Host) module(root, name string) model.Module {
+	if _, err := os.Stat(path.Join(root, "lib/modules")); err != nil || root == h.onSystem() {
+		root = ""
+	}
+	return model.Module{Name: name, Root: root}
+}
+
+// ModprobeArgs returns the arguments by which modprobe loads a module.
+func ModprobeArgs(m model.Module) []string {
+	if m.Root != "" {
+		return []string{"-d", m.Root, m.Name}
+	}
+	return []string{m.Name}
+}
 
 // A search gathers one driver's files from one root.
 type search struct {
@@ -105,7 +111,7 @@ func (h Host) search(w *watch, version string, hasDXG bool) (*Driver, error) {
 	for _, root := range roots {
 		s := &search{
 			tree: tree{root, w}, system: system, needs: map[int][]string{},
-			d: &Driver{Platform: Linux, Version: version, Root: root, host: h},
+			d: &Driver{Platform: model.Linux, Version: version, Root: root, host: h},
 		}
 		switch {
 		case hasDXG && s.file(dxcoreLibrary) != "":
@@ -138,7 +144,7 @@ func noMatch(searches []*search, version string) error {
 		switch {
 		case versions == "":
 		case version == "":
-			return &notLoadedError{s.root, versions}
+			return &NotLoadedError{s.d.host.module(s.root, "nvidia"), versions}
 		default:
 			return fmt.Errorf("%w: the running kernel module is %s, but the libraries under %s are %s; "+
 				"reboot or reload the nvidia modules to finish the upgrade, or install the libraries of %s",
@@ -207,7 +213,7 @@ func (s *search) findLinux() error {
 // findNVML settles the driver's architecture too.
 func (s *search) findNVML() error {
 	name := "libnvidia-ml.so." + s.d.Version
-	if s.d.Platform == WSL {
+	if s.d.Platform == model.WSL {
 		name = "libnvidia-ml.so.1"
 	}
 	cause := errors.New("not among the driver's libraries under " + s.root)
@@ -247,7 +253,7 @@ func (s *search) skip(name, reason string, warn bool, capabilities ...string) {
 			return
 		}
 	}
-	s.d.Skipped = append(s.d.Skipped, Skip{Name: name, Reason: reason, Capabilities: capabilities, Warn: warn})
+	s.d.Skipped = append(s.d.Skipped, model.Skip{Name: name, Reason: reason, Capabilities: capabilities, Warn: warn})
 }
 
 func union(a, b []string) []string {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 	"github.com/gpuhook/gpuhook/nvml"
 )
 
@@ -58,10 +59,10 @@ func TestFindsEachLayout(t *testing.T) {
 			}
 			d := l.find(h)
 			l.expect(d, compute, l.describe([]File{
-				{Kind: Library, Source: l.root + tc.dir + "/libcuda.so.V", Soname: "libcuda.so.1", Aliases: []string{"libcuda.so"}},
-				{Kind: Library, Source: l.root + tc.dir + "/libnvidia-ml.so.V", Soname: "libnvidia-ml.so.1", Aliases: []string{"libnvidia-ml.so"}},
+				{Kind: model.Library, Source: l.root + tc.dir + "/libcuda.so.V", Soname: "libcuda.so.1", Aliases: []string{"libcuda.so"}},
+				{Kind: model.Library, Source: l.root + tc.dir + "/libnvidia-ml.so.V", Soname: "libnvidia-ml.so.1", Aliases: []string{"libnvidia-ml.so"}},
 			})...)
-			if want := l.root + tc.dir + "/libnvidia-ml.so." + running; d.NVML != want || d.Platform != Linux || d.Version != running || d.Machine != elf.EM_X86_64 {
+			if want := l.root + tc.dir + "/libnvidia-ml.so." + running; d.NVML != want || d.Platform != model.Linux || d.Version != running || d.Machine != elf.EM_X86_64 {
 				t.Errorf("driver is %s %s %v with %s; want NVML %s", d.Platform, d.Version, d.Machine, d.NVML, want)
 			}
 		})
@@ -173,7 +174,7 @@ a line of nonsense
 	l.write("/usr/include/cudnn.h", "")
 
 	d := l.find(l.host())
-	if d.Platform != Tegra || d.NVML != "" || d.Machine != elf.EM_X86_64 {
+	if d.Platform != model.Tegra || d.NVML != "" || d.Machine != elf.EM_X86_64 {
 		t.Errorf("driver is %s %v with NVML %q", d.Platform, d.Machine, d.NVML)
 	}
 	l.expect(d, utility,

@@ -1,15 +1,16 @@
 package driver
 
 import (
-	"bytes"
 	"debug/elf"
-	"encoding/binary"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/gpuhook/gpuhook/hook/internal/elffile/elftest"
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 const (
@@ -62,11 +63,11 @@ func (l layout) link(name, target string) { l.check(os.Symlink(target, l.path(na
 func (l layout) remove(name string)       { l.check(os.RemoveAll(filepath.Join(l.root, name))) }
 
 func (l layout) library(name, soname string, needed ...string) {
-	l.write(name, string(buildObject(object{machine: elf.EM_X86_64, soname: soname, needed: needed})))
+	l.write(name, string(elftest.Object{Machine: elf.EM_X86_64, Soname: soname, Needed: needed}.Bytes()))
 }
 
 func (l layout) library32(name, soname string, needed ...string) {
-	l.write(name, string(buildObject(object{machine: elf.EM_386, is32: true, soname: soname, needed: needed})))
+	l.write(name, string(elftest.Object{Machine: elf.EM_386, Is32: true, Soname: soname, Needed: needed}.Bytes()))
 }
 
 func (l layout) program(name string) { l.library(name, "") }
@@ -117,7 +118,7 @@ func (l layout) expect(d *Driver, capabilities string, want ...string) {
 }
 
 // expectSkip looks for a skip whose line "NAME: REASON (warn)" has every part.
-func (l layout) expectSkip(skipped []Skip, parts ...string) {
+func (l layout) expectSkip(skipped []model.Skip, parts ...string) {
 	l.t.Helper()
 	for _, s := range skipped {
 		line := fmt.Sprintf("%s: %s (%s)", s.Name, s.Reason, map[bool]string{true: "warn", false: "quiet"}[s.Warn])
@@ -137,60 +138,4 @@ func expectError(t *testing.T, err error, parts ...string) {
 
 func hasAll(text string, parts []string) bool {
 	return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) })
-}
-
-// buildObject returns the smallest ELF file that parseObject reads as o.
-func buildObject(o object) []byte {
-	class, word := elf.ELFCLASS64, 8
-	if o.is32 {
-		class, word = elf.ELFCLASS32, 4
-	}
-	words := func(values ...int) []byte {
-		var b []byte
-		for _, v := range values {
-			b = append(b, binary.LittleEndian.AppendUint64(nil, uint64(v))[:word]...)
-		}
-		return b
-	}
-	fixed := func(values ...any) []byte {
-		var b bytes.Buffer
-		for _, v := range values {
-			_ = binary.Write(&b, binary.LittleEndian, v) // Fixed-size values into memory.
-		}
-		return b.Bytes()
-	}
-
-	names, dynamic := "\x00"+o.interpreter+"\x00", []byte(nil)
-	add := func(tag elf.DynTag, values ...string) {
-		for _, value := range values {
-			if value != "" {
-				dynamic = append(dynamic, words(int(tag), len(names))...)
-				names += value + "\x00"
-			}
-		}
-	}
-	add(elf.DT_SONAME, o.soname)
-	add(elf.DT_NEEDED, o.needed...)
-	add(elf.DT_RUNPATH, strings.Join(o.runpath, ":"))
-
-	headerSize, programSize, sectionSize := 40+3*word, 8+6*word, 16+6*word
-	namesAt := headerSize + programSize + 3*sectionSize
-	size := len(o.interpreter) + 1
-	program := slices.Concat(fixed(uint32(elf.PT_INTERP), uint32(0)), words(namesAt+1, 0, 0, size, size, 1))
-	if o.is32 {
-		program = words(int(elf.PT_INTERP), namesAt+1, 0, 0, size, size, 0, 1)
-	}
-	section := func(kind elf.SectionType, at, size int, link uint32) []byte {
-		return slices.Concat(fixed(uint32(0), uint32(kind)), words(0, 0, at, size), fixed(link, uint32(0)), words(1, 0))
-	}
-	return slices.Concat(
-		fixed([16]byte{0x7f, 'E', 'L', 'F', byte(class), 1, 1}, uint16(elf.ET_DYN), uint16(o.machine), uint32(1)),
-		words(0, headerSize, headerSize+programSize),
-		fixed(uint32(0), []uint16{uint16(headerSize), uint16(programSize), 1, uint16(sectionSize), 3, 1}),
-		program,
-		section(elf.SHT_NULL, 0, 0, 0),
-		section(elf.SHT_STRTAB, namesAt, len(names), 0),
-		section(elf.SHT_DYNAMIC, namesAt+len(names), len(dynamic), 1),
-		[]byte(names), dynamic,
-	)
 }

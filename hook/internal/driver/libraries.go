@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 const extraHint = "add it to [[driver.extra]] if containers need it"
@@ -48,7 +50,7 @@ func (s *search) versions() []string {
 	var versions []string
 	for _, c := range slices.Concat(s.candidates["libnvidia-ml"], s.candidates["libcuda"]) {
 		// A libcuda alone, at another version, is a forward-compatibility package.
-		if v := c.version(); IsVersion(v) && (v == s.d.Version || strings.HasPrefix(c.name, "libnvidia-ml")) {
+		if v := c.version(); model.IsDriverVersion(v) && (v == s.d.Version || strings.HasPrefix(c.name, "libnvidia-ml")) {
 			versions = union(versions, []string{v})
 		}
 	}
@@ -65,7 +67,7 @@ func (s *search) lookup(name string) []candidate {
 		found = s.inFolders([]string{path.Dir(name)}, path.Base(name))
 	case stem != name:
 		found = s.inFolders(s.dirs, name)
-	case s.d.Platform == WSL:
+	case s.d.Platform == model.WSL:
 		return slices.Concat(s.inFolders(s.dirs, stem+".so.1"), s.candidates[stem])
 	default:
 		for _, c := range s.candidates[stem] {
@@ -78,7 +80,7 @@ func (s *search) lookup(name string) []candidate {
 }
 
 func (s *search) otherDriver(c candidate) bool {
-	return s.d.Platform == Linux && IsVersion(c.version()) && c.version() != s.d.Version
+	return s.d.Platform == model.Linux && model.IsDriverVersion(c.version()) && c.version() != s.d.Version
 }
 
 // inFolders returns the files that match a name or pattern.
@@ -119,11 +121,11 @@ func (s *search) addLibrary(found []candidate, capabilities []string, reason str
 		taken[slot{stem, o.is32}] = true
 		native = native || !o.is32
 		f := File{
-			Kind: Library, Source: c.source, Name: path.Base(c.source), Soname: o.soname, Is32: o.is32,
+			Kind: model.Library, Source: c.source, Name: path.Base(c.source), Soname: o.Soname, Is32: o.is32,
 			Capabilities: capabilities, Reason: reason,
 		}
 		f.Aliases = s.linkNames(f, c.name)
-		s.needs[s.add(f)] = o.needed
+		s.needs[s.add(f)] = o.Needed
 	}
 	return native
 }
@@ -150,7 +152,7 @@ func (s *search) addCatalogue() {
 	for _, row := range catalogue() {
 		capabilities := []string{row.Capability}
 		for i, name := range row.Libraries {
-			if !s.addLibrary(s.lookup(name), capabilities, Usual) && i == 0 {
+			if !s.addLibrary(s.lookup(name), capabilities, model.UsualReason) && i == 0 {
 				s.skip(name, s.whyMissing(name), true, row.Capability)
 			}
 			s.checkVersion(name, row.Capability)
@@ -213,7 +215,7 @@ func (s *search) whyMissing(stem string) string {
 // library returns the index of the library that answers to name, or -1.
 func (s *search) library(name string, is32 bool) int {
 	return slices.IndexFunc(s.d.Files, func(f File) bool {
-		return f.Kind == Library && f.Is32 == is32 && (f.Name == name || f.Soname == name || slices.Contains(f.Aliases, name))
+		return f.Kind == model.Library && f.Is32 == is32 && (f.Name == name || f.Soname == name || slices.Contains(f.Aliases, name))
 	})
 }
 
@@ -269,7 +271,7 @@ func (s *search) has(stem string) bool {
 // row. The driver opens its new parts by name, so a list is always behind.
 func (s *search) addUnknown() {
 	for _, stem := range slices.Sorted(maps.Keys(s.candidates)) {
-		if s.d.Platform == Linux && !s.has(stem) && !vendorNeutral(stem) && stem != glxModule && stem != "libnvidia-wfb" {
+		if s.d.Platform == model.Linux && !s.has(stem) && !vendorNeutral(stem) && stem != glxModule && stem != "libnvidia-wfb" {
 			s.addLibrary(s.lookup(stem), []string{compute, graphics}, "carries the driver's version")
 		}
 	}

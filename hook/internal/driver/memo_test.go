@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 	"github.com/gpuhook/gpuhook/nvml/memo"
 )
 
@@ -133,7 +134,7 @@ func TestMemoWatchesManyLinksByTheirFolder(t *testing.T) {
 func TestMemoKeepsJetsonsDevices(t *testing.T) {
 	l := newDriverLayout(t)
 	h := l.warm()
-	want := &Driver{Platform: Tegra, host: h, devices: []listedDevice{{"/dev/nvhost-*", true}}}
+	want := &Driver{Platform: model.Tegra, host: h, devices: []listedDevice{{"/dev/nvhost-*", true}}}
 	h.remember("key", want, newWatch())
 	if got := h.recall("key", anyFile); !reflect.DeepEqual(got, want) {
 		t.Errorf("recalled %+v; want %+v", got, want)

@@ -10,9 +10,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/moby/sys/user"
 	"golang.org/x/sys/unix"
 
-	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
+	"github.com/gpuhook/gpuhook/hook/internal/model"
+	"github.com/gpuhook/gpuhook/internal/advice"
 )
 
 // A wantedNode is a node whose numbers are known, so that it can be made.
@@ -25,14 +27,14 @@ type wantedNode struct {
 	anyone bool
 	// capability is the file in /proc/driver/nvidia that has a MIG node's mode.
 	capability string
-	// optional and perRequest are as in unmadeNode.
+	// optional and perRequest are as in model.MissingNode.
 	optional, perRequest bool
 }
 
 // major returns the major that the kernel gave a character device.
 func (s *nodeSet) major(device string) (uint32, bool) {
 	if s.majors == nil {
-		text, _ := hostfile.Read(s.host.onSystem("/proc/devices")) // Callers report the device that they miss.
+		text, _ := os.ReadFile(s.host.onSystem("/proc/devices")) // Callers report the device that they miss.
 		s.majors = parseMajors(string(text))
 	}
 	major, ok := s.majors[device]
@@ -41,15 +43,15 @@ func (s *nodeSet) major(device string) (uint32, bool) {
 
 // parameter returns a number from a file of /proc/driver/nvidia.
 func (s *nodeSet) parameter(file, key string, otherwise uint32) uint32 {
-	text, _ := hostfile.Read(s.host.onSystem(procDriver, file)) // The default stands in.
+	text, _ := os.ReadFile(s.host.onSystem(procDriver, file)) // The default stands in.
 	if n, ok := number(string(text), key); ok {
 		return n
 	}
 	return otherwise
 }
 
-func (s *nodeSet) stat(name, reason string) (Node, error) {
-	n := Node{Path: name, HostPath: path.Join(s.devRoot, name), Reason: reason}
+func (s *nodeSet) stat(name, reason string) (model.Node, error) {
+	n := model.Node{Path: name, HostPath: path.Join(s.devRoot, name), Reason: reason}
 	var st unix.Stat_t
 	if err := unix.Stat(n.HostPath, &st); err != nil {
 		return n, fmt.Errorf("find %s: %w", n.HostPath, err)
@@ -64,8 +66,8 @@ func (s *nodeSet) stat(name, reason string) (Node, error) {
 
 // take adds a node if the caller could open it. It asks access(2), as opening
 // a GPU's node wakes the GPU, which can take seconds.
-func (s *nodeSet) take(n Node, access uint32) error {
-	if slices.ContainsFunc(s.nodes, func(old Node) bool { return old.Path == n.Path }) {
+func (s *nodeSet) take(n model.Node, access uint32) error {
+	if slices.ContainsFunc(s.Nodes, func(old model.Node) bool { return old.Path == n.Path }) {
 		return nil
 	}
 	// EPERM would be the caller's device cgroup, which is not the container's.
@@ -74,21 +76,18 @@ func (s *nodeSet) take(n Node, access uint32) error {
 			"container (Podman: --group-add keep-groups), or have the node's mode changed",
 			n.HostPath, err, n.Mode, n.UID, s.groupName(n.GID))
 	}
-	s.nodes = append(s.nodes, n)
+	s.Nodes = append(s.Nodes, n)
 	return nil
 }
 
-// groupName does without os/user, which would make the programs dynamic.
 func (s *nodeSet) groupName(gid uint32) string {
 	id := strconv.FormatUint(uint64(gid), 10)
-	if overflow, _ := hostfile.Read("/proc/sys/kernel/overflowgid"); strings.TrimSpace(string(overflow)) == id {
+	if overflow, _ := os.ReadFile("/proc/sys/kernel/overflowgid"); strings.TrimSpace(string(overflow)) == id {
 		return id + " (not mapped in this user namespace; \"ls -l\" on the host shows it)"
 	}
-	text, _ := hostfile.Read(s.host.onSystem("/etc/group")) // The number will do.
-	for line := range strings.Lines(string(text)) {
-		if fields := strings.Split(line, ":"); len(fields) > 2 && fields[2] == id {
-			return fields[0] + " (" + id + ")"
-		}
+	// Without the file, the number will do.
+	if groups, _ := user.ParseGroupFileFilter(s.host.onSystem("/etc/group"), func(g user.Group) bool { return g.Gid == int(gid) }); len(groups) > 0 {
+		return groups[0].Name + " (" + id + ")"
 	}
 	return id
 }
@@ -122,7 +121,7 @@ func (s *nodeSet) addMatches(pattern, device, reason string) bool {
 
 // checkMajor refuses a node that outlived its module. The kernel may have
 // given its major to any other driver, which the container would then reach.
-func (s *nodeSet) checkMajor(n Node, device string) error {
+func (s *nodeSet) checkMajor(n model.Node, device string) error {
 	major, loaded := s.major(device)
 	switch {
 	case !loaded:
@@ -141,7 +140,7 @@ func (s *nodeSet) want(w wantedNode) {
 	}
 }
 
-// need adds a node, and marks it as unmade if it is missing or has stale numbers.
+// need adds a node, and lists it as missing if the host lacks it or has it with stale numbers.
 func (s *nodeSet) need(w wantedNode) error {
 	access := uint32(unix.R_OK | unix.W_OK)
 	if w.capability != "" {
@@ -162,19 +161,14 @@ func (s *nodeSet) need(w wantedNode) error {
 	}
 	n.Major, n.Minor = w.major, w.minor
 
-	if !s.host.mayChange() {
-		return fmt.Errorf("%w; run \"%s%s\"", err, remove, mknodCommand(n, w.module))
+	if !s.host.MayChange {
+		return &advice.Error{Err: err, Command: remove + mknodCommand(n, w.module)}
 	}
-	if s.dryRun {
-		n.Reason += " (a real start makes this node)"
-	} else {
-		if err := s.load(w.module); err != nil {
-			return err
-		}
-		n.unmade = &unmadeNode{mode: n.Mode, uid: n.UID, gid: n.GID, optional: w.optional, perRequest: w.perRequest}
+	if err := s.needModule(w.module); err != nil {
+		return err
 	}
-	if !slices.ContainsFunc(s.nodes, func(old Node) bool { return old.Path == n.Path }) {
-		s.nodes = append(s.nodes, n)
+	if _, listed := s.Missing[n.Path]; !listed {
+		s.Nodes, s.Missing[n.Path] = append(s.Nodes, n), model.MissingNode{Optional: w.optional, PerRequest: w.perRequest}
 	}
 	return nil
 }
@@ -193,7 +187,7 @@ func (s *nodeSet) newMode(w wantedNode) (mode, uid, gid uint32) {
 		s.parameter("params", "DeviceFileUID", 0), s.parameter("params", "DeviceFileGID", 0)
 }
 
-func mknodCommand(n Node, module string) string {
+func mknodCommand(n model.Node, module string) string {
 	var steps []string
 	if module != "" {
 		steps = append(steps, "modprobe "+module)
@@ -208,13 +202,11 @@ func mknodCommand(n Node, module string) string {
 	return "sudo " + strings.Join(steps, " && sudo ")
 }
 
-// load loads a module, if one is named and it is not loaded yet.
-func (s *nodeSet) load(module string) error {
-	if module == "" {
-		return nil
+// needModule lists a module, if one is named and it is not loaded. It fails if loading it has failed.
+func (s *nodeSet) needModule(module string) error {
+	failed, tried := s.host.Tried[module]
+	if _, absent := os.Stat(s.host.onSystem("/sys/module", strings.ReplaceAll(module, "-", "_"))); module != "" && absent != nil && !tried {
+		s.Modules = append(s.Modules, s.host.module(s.root, module))
 	}
-	if _, err := os.Stat(s.host.onSystem("/sys/module", strings.ReplaceAll(module, "-", "_"))); err == nil {
-		return nil
-	}
-	return s.host.modprobe(s.root, module)
+	return failed
 }

@@ -8,26 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
+	"github.com/gpuhook/gpuhook/hook/internal/model"
+	"github.com/gpuhook/gpuhook/internal/advice"
 	"github.com/gpuhook/gpuhook/nvml"
 )
-
-// Node is a character device that a container gets.
-type Node struct {
-	// Path is the node's place in the container.
-	Path         string
-	HostPath     string
-	Major, Minor uint32
-	// Mode holds the permission bits.
-	Mode     uint32
-	UID, GID uint32
-	Reason   string
-	// Links are further paths in the container that lead to the node.
-	Links []string
-
-	// unmade is nil if the host has the node.
-	unmade *unmadeNode
-}
 
 // NodeRequest is what a container was granted.
 type NodeRequest struct {
@@ -38,8 +22,6 @@ type NodeRequest struct {
 	MIGConfig, MIGMonitor         bool
 	IMEXChannels                  []int
 	NVSwitch, GDS, GDRCopy, MOFED bool
-	// DryRun loads no module.
-	DryRun bool
 }
 
 const (
@@ -56,43 +38,40 @@ type nodeSet struct {
 	host    Host
 	root    string // the driver's
 	devRoot string
-	dryRun  bool
 	majors  map[string]uint32
-	nodes   []Node
-	skipped []Skip
+	model.Devices
 }
 
-// Nodes returns the device nodes of a request. With LoadModules, the real root
-// user loads the modules, and gets the missing nodes too, for [Changes.MakeNodes]
-// to make; for anyone else the error has the command. No node is made or opened.
-func (h Host) Nodes(d *Driver, r NodeRequest) ([]Node, []Skip, error) {
-	s := &nodeSet{host: h, root: d.Root, devRoot: h.devRoot(d.Root), dryRun: r.DryRun}
+// Nodes returns the device nodes of a request. Without MayChange, a missing module
+// or node is an error that has the command to run. No node is made or opened.
+func (h Host) Nodes(d *Driver, r NodeRequest) (model.Devices, error) {
+	s := &nodeSet{host: h, root: d.Root, devRoot: h.devRoot(d.Root), Devices: model.Devices{Missing: map[string]model.MissingNode{}}}
 	r.Capabilities = implied(r.Capabilities)
 	switch d.Platform {
-	case WSL:
+	case model.WSL:
 		if err := s.addExisting(dxgNode, "the GPUs of Windows"); err != nil {
-			return nil, nil, err
+			return model.Devices{}, err
 		}
-	case Tegra:
+	case model.Tegra:
 		for _, dev := range d.devices {
 			if !dev.Extra || slices.Contains(r.Capabilities, AllLists) {
 				s.addMatches(dev.Pattern, "", "in Jetson's lists")
 			}
 		}
-		if len(s.nodes) == 0 {
-			return nil, nil, fmt.Errorf("find the GPU's nodes: none that %s names exists and can be opened; "+
+		if len(s.Nodes) == 0 {
+			return model.Devices{}, fmt.Errorf("find the GPU's nodes: none that %s names exists and can be opened; "+
 				"load the GPU's kernel module, and join the group \"video\"", tegraLists)
 		}
 	default:
 		for _, add := range []func(NodeRequest) error{s.addGPUs, s.addUVM, s.addMIG, s.addIMEX} {
 			if err := add(r); err != nil {
-				return nil, nil, err
+				return model.Devices{}, err
 			}
 		}
 		s.addDisplay(r)
 	}
 	s.addFabric(r)
-	return s.nodes, s.skipped, nil
+	return s.Devices, nil
 }
 
 func (s *nodeSet) addGPUs(r NodeRequest) error {
@@ -120,22 +99,21 @@ func (s *nodeSet) addUVM(r NodeRequest) error {
 		return nil
 	}
 	major, loaded := s.major(module)
-	if !loaded {
-		if !s.host.mayChange() {
-			return fmt.Errorf("find /dev/nvidia-uvm: CUDA needs the module %s, which is not loaded; "+
-				"run \"sudo modprobe %s && sudo nvidia-modprobe -u -c 0\"", module, strings.Join(s.host.modprobeArgs(s.root, module), " "))
+	switch failed, tried := s.host.Tried[module]; {
+	case loaded:
+	case !s.host.MayChange:
+		return &advice.Error{
+			Err:     fmt.Errorf("find /dev/nvidia-uvm: CUDA needs the module %s, which is not loaded", module),
+			Command: "sudo modprobe " + strings.Join(ModprobeArgs(s.host.module(s.root, module)), " ") + " && sudo nvidia-modprobe -u -c 0",
 		}
-		if s.dryRun {
-			s.skip("/dev/nvidia-uvm", "the module "+module+" is not loaded; a real start loads it", false)
-			return nil
-		}
-		if err := s.host.modprobe(s.root, module); err != nil {
-			return fmt.Errorf("load the module that CUDA needs: %w", err)
-		}
-		s.majors = nil
-		if major, loaded = s.major(module); !loaded {
-			return fmt.Errorf("load %s: modprobe succeeded, but /proc/devices does not list it; see the kernel's log", module)
-		}
+	case !tried:
+		s.Modules = append(s.Modules, s.host.module(s.root, module))
+		s.skip("/dev/nvidia-uvm", "the module "+module+" is not loaded; a real start loads it", false)
+		return nil
+	case failed != nil:
+		return fmt.Errorf("load the module that CUDA needs: %w", failed)
+	default:
+		return fmt.Errorf("load %s: modprobe succeeded, but /proc/devices does not list it; see the kernel's log", module)
 	}
 	if err := s.need(wantedNode{path: "/dev/nvidia-uvm", major: major, reason: reason, anyone: true}); err != nil {
 		return err
@@ -154,7 +132,7 @@ func (s *nodeSet) addMIG(r NodeRequest) error {
 		return errors.New("find the MIG nodes: /proc/devices does not list nvidia-caps; MIG needs driver 450 or later")
 	}
 	table := s.host.onSystem("/proc/driver/nvidia-caps/mig-minors")
-	minors, err := hostfile.Read(table)
+	minors, err := os.ReadFile(table)
 	if err != nil {
 		return fmt.Errorf("find the MIG nodes: %w", err)
 	}
@@ -184,9 +162,9 @@ func (s *nodeSet) addIMEX(r NodeRequest) error {
 		return errors.New("find the IMEX channels: /proc/devices does not list nvidia-caps-imex-channels; they need driver 550 or later")
 	}
 	hint := ""
-	if s.host.KeepIMEXChannels && s.host.LoadModules {
-		s.host.LoadModules, hint = false, "; [driver] create-imex-channels is off"
-		defer func() { s.host.LoadModules = true }()
+	if s.host.KeepIMEXChannels && s.host.MayChange {
+		s.host.MayChange, hint = false, "; [driver] create-imex-channels is off"
+		defer func() { s.host.MayChange = true }()
 	}
 	// The limit also keeps a container from filling the host's /dev.
 	count := s.parameter("params", "ImexChannelCount", 2048)
@@ -221,13 +199,13 @@ func (s *nodeSet) addDisplay(r NodeRequest) {
 		address := kernelAddress(gpu.PCIAddress)
 		for _, kind := range []string{"card", "render"} {
 			link := "/dev/dri/by-path/pci-" + address + "-" + kind
-			name, last := s.drmNode(address, kind, link), len(s.nodes)
+			name, last := s.drmNode(address, kind, link), len(s.Nodes)
 			if name == "" {
 				s.skip(link, "not on the host; GBM and Wayland need \"sudo modprobe nvidia-drm\"", false)
 			} else if err := s.addExisting(name, fmt.Sprintf("graphics on GPU %d", gpu.Index)); err != nil {
 				s.skip(name, err.Error(), true)
-			} else if len(s.nodes) > last {
-				s.nodes[last].Links = []string{link}
+			} else if len(s.Nodes) > last {
+				s.Nodes[last].Links = []string{link}
 			}
 		}
 	}
@@ -267,5 +245,5 @@ func (s *nodeSet) addFabric(r NodeRequest) {
 }
 
 func (s *nodeSet) skip(name, reason string, warn bool) {
-	s.skipped = append(s.skipped, Skip{Name: name, Reason: reason, Warn: warn})
+	s.Skipped = append(s.Skipped, model.Skip{Name: name, Reason: reason, Warn: warn})
 }

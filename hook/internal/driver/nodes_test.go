@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 	"github.com/gpuhook/gpuhook/nvml"
 )
 
@@ -14,16 +15,16 @@ import (
 func TestMissingNodesGetACommand(t *testing.T) {
 	l := newLayout(t)
 	l.write(procDriver+"/params", "DeviceFileUID: 0\nDeviceFileGID: 44\nDeviceFileMode: 432\n")
-	d, node := &Driver{Platform: Linux, Root: l.root}, l.path(controlNode)
+	d, node := &Driver{Platform: model.Linux, Root: l.root}, l.path(controlNode)
 
-	_, _, err := l.host().Nodes(d, NodeRequest{})
+	_, err := l.host().Nodes(d, NodeRequest{})
 	expectError(t, err, `"sudo mknod -m 660 `+node+` c 195 255 && sudo chown 0:44 `+node+`"`)
 	l.link(controlNode, os.DevNull)
-	_, _, err = l.host().Nodes(d, NodeRequest{})
+	_, err = l.host().Nodes(d, NodeRequest{})
 	expectError(t, err, "stale", "1:3", "195:255", "sudo rm "+node+" && sudo mknod")
 	l.remove(controlNode)
 	l.write(controlNode, "")
-	_, _, err = l.host().Nodes(d, NodeRequest{})
+	_, err = l.host().Nodes(d, NodeRequest{})
 	expectError(t, err, "not a character device")
 }
 
@@ -34,8 +35,9 @@ func TestStaleMajorIsNotUsed(t *testing.T) {
 	l.link("/dev/nvidia-fs0", os.DevNull)
 	l.link("/dev/nvidia-nvswitch0", os.DevNull)
 	l.write("/proc/devices", "Character devices:\n  1 gdrdrv\n240 nvidia-fs\n\nBlock devices:\n  1 nvidia-nvswitch\n")
-	nodes, skipped, err := l.host().Nodes(&Driver{Platform: WSL}, NodeRequest{GDRCopy: true, GDS: true, NVSwitch: true, MOFED: true})
+	devices, err := l.host().Nodes(&Driver{Platform: model.WSL}, NodeRequest{GDRCopy: true, GDS: true, NVSwitch: true, MOFED: true})
 	l.check(err)
+	nodes, skipped := devices.Nodes, devices.Skipped
 	if len(nodes) != 2 || nodes[0].Path != dxgNode || nodes[1].Path != "/dev/gdrdrv" {
 		t.Errorf("nodes are %+v", nodes)
 	}
@@ -59,9 +61,9 @@ func TestProcMask(t *testing.T) {
 	gpus := []nvml.GPU{{Index: 0, Minor: 2, PCIAddress: "00000000:3B:00.0", MIG: []nvml.MIGDevice{{GPUInstance: 1, ComputeInstance: 1}}}}
 	expect := func(r NodeRequest, bound ...string) {
 		t.Helper()
-		want := []ProcFile{{Path: "params", Content: []byte("ModifyDeviceFiles: 0\nDeviceFileMode: 438\n")}, {Path: "version", Content: []byte("v\n")}}
+		want := []model.ProcFile{{Path: "params", Content: []byte("ModifyDeviceFiles: 0\nDeviceFileMode: 438\n")}, {Path: "version", Content: []byte("v\n")}}
 		for _, name := range bound {
-			want = append(want, ProcFile{Path: name, Source: dir + "/" + name})
+			want = append(want, model.ProcFile{Path: name, Source: dir + "/" + name})
 		}
 		if got, err := procMask(dir, r); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("mask is %q, %v; want %q", got, err, want)

@@ -1,8 +1,6 @@
 package driver
 
 import (
-	"bytes"
-	"debug/elf"
 	"encoding/json"
 	"fmt"
 	"path"
@@ -87,17 +85,6 @@ func FuzzManifest(f *testing.F) {
 		}
 		if again, err := portableManifest(result, isJSON, rename); again != nil || err != nil || isJSON && !json.Valid(result) {
 			t.Errorf("%s then became %s, %v", result, again, err)
-		}
-	})
-}
-
-func FuzzObject(f *testing.F) {
-	f.Add(buildObject(object{machine: elf.EM_X86_64, soname: "liba.so.1", needed: []string{"../libb.so"}, interpreter: "/ld"}))
-	f.Add(buildObject(object{machine: elf.EM_386, is32: true, soname: "../a", runpath: []string{"/a", "/b"}}))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		o, _ := parseObject(bytes.NewReader(data)) // Most input is not ELF.
-		if names := strings.Join(o.needed, "") + o.soname; strings.Contains(names, "/") {
-			t.Errorf("names %q and %q leave their folder", o.soname, o.needed)
 		}
 	})
 }

@@ -10,29 +10,19 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 	"github.com/gpuhook/gpuhook/nvml"
 )
-
-// ProcFile is one entry of the /proc/driver/nvidia that a container sees.
-type ProcFile struct {
-	// Path is relative to that folder.
-	Path string
-	// Content is the text of a file that has no Source.
-	Content []byte
-	// Source is a host file or folder to bind.
-	Source string
-}
 
 // ProcMask returns what a container should see in /proc/driver/nvidia: its own
 // GPUs and MIG instances, and parameters that keep the driver's libraries from
 // making nodes. It returns nothing on a host without that folder.
-func ProcMask(r NodeRequest) ([]ProcFile, error) { return procMask(procDriver, r) }
+func ProcMask(r NodeRequest) ([]model.ProcFile, error) { return procMask(procDriver, r) }
 
-func procMask(dir string, r NodeRequest) ([]ProcFile, error) {
-	var files []ProcFile
+func procMask(dir string, r NodeRequest) ([]model.ProcFile, error) {
+	var files []model.ProcFile
 	for _, name := range []string{"params", "version", "registry"} {
-		text, err := hostfile.Read(path.Join(dir, name))
+		text, err := os.ReadFile(path.Join(dir, name))
 		// Some kernels let only root read the registry.
 		if errors.Is(err, fs.ErrNotExist) || name == "registry" && errors.Is(err, fs.ErrPermission) {
 			continue
@@ -43,7 +33,7 @@ func procMask(dir string, r NodeRequest) ([]ProcFile, error) {
 		if name == "params" {
 			text = []byte(strings.Replace("\n"+string(text), "\nModifyDeviceFiles: 1", "\nModifyDeviceFiles: 0", 1)[1:])
 		}
-		files = append(files, ProcFile{Path: name, Content: text})
+		files = append(files, model.ProcFile{Path: name, Content: text})
 	}
 
 	var bound []string
@@ -63,8 +53,8 @@ func procMask(dir string, r NodeRequest) ([]ProcFile, error) {
 	}
 	for _, name := range bound {
 		source := path.Join(dir, name)
-		if _, err := os.Stat(source); err == nil && !slices.ContainsFunc(files, func(f ProcFile) bool { return f.Path == name }) {
-			files = append(files, ProcFile{Path: name, Source: source})
+		if _, err := os.Stat(source); err == nil && !slices.ContainsFunc(files, func(f model.ProcFile) bool { return f.Path == name }) {
+			files = append(files, model.ProcFile{Path: name, Source: source})
 		}
 	}
 	return files, nil

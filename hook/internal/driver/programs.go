@@ -3,6 +3,8 @@ package driver
 import (
 	"path"
 	"strings"
+
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 const nixStore = "/nix/store/"
@@ -13,7 +15,7 @@ func (s *search) programDirs() []string {
 	libs := s.inside(path.Dir(s.d.NVML))
 	var dirs []string
 	switch {
-	case s.d.Platform == WSL:
+	case s.d.Platform == model.WSL:
 		return s.dirs
 	case path.Base(path.Dir(libs)) == "nvidia":
 		// Debian: /usr/lib/TRIPLET/nvidia/current goes with /usr/lib/nvidia/current.
@@ -27,7 +29,7 @@ func (s *search) programDirs() []string {
 // addProgram tells whether it found the program. A script is taken only on an
 // administrator's word: a distribution's wrapper names paths of the host.
 func (s *search) addProgram(name, capability string, extra bool) bool {
-	dirs, reason := []string{path.Dir(name)}, Usual
+	dirs, reason := []string{path.Dir(name)}, model.UsualReason
 	if !path.IsAbs(name) {
 		dirs = s.programDirs()
 	}
@@ -51,7 +53,7 @@ func (s *search) addProgram(name, capability string, extra bool) bool {
 			continue
 		}
 		capabilities := []string{capability}
-		s.needs[s.add(File{Kind: Program, Source: source, Name: name, Capabilities: capabilities, Reason: reason})] = o.needed
+		s.needs[s.add(File{Kind: model.Program, Source: source, Name: name, Capabilities: capabilities, Reason: reason})] = o.Needed
 		s.addStorePaths(name, o, capabilities)
 		return true
 	}
@@ -67,14 +69,14 @@ func (s *search) addStorePaths(program string, o object, capabilities []string) 
 	if !strings.HasPrefix(o.interpreter, nixStore) {
 		return
 	}
-	for _, name := range append([]string{o.interpreter}, o.runpath...) {
+	for _, name := range append([]string{o.interpreter}, o.Runpath...) {
 		rest, ok := strings.CutPrefix(path.Clean(name), nixStore)
 		if !ok {
 			continue
 		}
 		pkg, _, _ := strings.Cut(rest, "/")
 		if source := s.folder(nixStore + pkg); source != "" {
-			s.add(File{Kind: Folder, Source: source, Path: nixStore + pkg, Capabilities: capabilities, Reason: "needed by " + program})
+			s.add(File{Kind: model.Directory, Source: source, Path: nixStore + pkg, Capabilities: capabilities, Reason: "needed by " + program})
 		}
 	}
 }

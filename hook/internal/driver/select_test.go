@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gpuhook/gpuhook/nvml"
+	"github.com/gpuhook/gpuhook/hook/internal/elffile/elftest"
 )
 
 func newDriverLayout(t testing.TB) layout {
@@ -26,7 +26,7 @@ func TestCapabilities(t *testing.T) {
 	l.link(triplet+"/libnvidia-ngx.so", "libnvidia-ngx.so."+running)
 	l.library32("/usr/lib32/libcuda.so."+running, "libcuda.so.1")
 	l.library32("/usr/lib32/libGLX_nvidia.so."+running, "libGLX_nvidia.so.0")
-	l.write("/usr/lib64/libnvidia-cfg.so."+running, string(buildObject(object{machine: elf.EM_PPC64})))
+	l.write("/usr/lib64/libnvidia-cfg.so."+running, string(elftest.Object{Machine: elf.EM_PPC64}.Bytes()))
 	l.program("/usr/bin/nvidia-smi")
 	l.program("/usr/bin/nvidia-xconfig")
 
@@ -102,10 +102,10 @@ func TestPrograms(t *testing.T) {
 	l.write("/nix/store/aaa-glibc/lib/ld.so", "")
 	l.write("/nix/store/bbb-nvidia/lib/x", "")
 	l.link("/run/current-system/sw/bin/nvidia-smi", "/nix/store/ccc-bin/nvidia-smi")
-	l.write("/nix/store/ccc-bin/nvidia-smi", string(buildObject(object{
-		machine: elf.EM_X86_64, interpreter: "/nix/store/aaa-glibc/lib/ld.so",
-		runpath: []string{"/nix/store/bbb-nvidia/lib", "/run/opengl-driver/lib"},
-	})))
+	l.write("/nix/store/ccc-bin/nvidia-smi", string(elftest.Object{
+		Machine: elf.EM_X86_64, Interpreter: "/nix/store/aaa-glibc/lib/ld.so",
+		Runpath: []string{"/nix/store/bbb-nvidia/lib", "/run/opengl-driver/lib"},
+	}.Bytes()))
 	d := l.find(l.host())
 	l.expect(d, utility, coreFiles("T")[1], "program /nix/store/ccc-bin/nvidia-smi",
 		"folder /nix/store/aaa-glibc at /nix/store/aaa-glibc", "folder /nix/store/bbb-nvidia at /nix/store/bbb-nvidia")
@@ -170,16 +170,6 @@ func TestDaemonFilesAreLookedForAtEachSelect(t *testing.T) {
 	l.expect(d, compute, coreFiles("T")...)
 	_, skipped := d.Select([]string{compute})
 	l.expectSkip(skipped, "/tmp/nvidia-mps", "wrong type", "warn")
-}
-
-func TestProfileMasksByMinor(t *testing.T) {
-	d, gpus := &Driver{Platform: Linux}, []nvml.GPU{{Index: 0, Minor: 2}, {Index: 1, Minor: 4}}
-	if f, ok := d.Profile([]string{display}, gpus); !ok || !strings.Contains(string(f.Content), `["EGLVisibleDGPUDevices", 0x14]`) {
-		t.Errorf("profile is %s", f.Content)
-	}
-	if _, ok := d.Profile([]string{compute}, gpus); ok {
-		t.Error("compute has a profile")
-	}
 }
 
 func TestDeviceRoot(t *testing.T) {

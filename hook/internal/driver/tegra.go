@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 const tegraLists = "/etc/nvidia-container-runtime/host-files-for-container.d"
@@ -48,7 +50,7 @@ func (s *search) isTegra() bool {
 // findTegra gathers what Jetson's lists name, each at its own path. The lists
 // say nothing of capabilities, so every capability brings all of it.
 func (s *search) findTegra() error {
-	s.d.Platform = Tegra
+	s.d.Platform = model.Tegra
 	type line struct {
 		listed
 		list string
@@ -101,7 +103,7 @@ func (s *search) addListed(l listed, list string) {
 	for _, name := range names {
 		dir, _ := s.host(path.Dir(name))
 		if target, err := os.Readlink(path.Join(dir, path.Base(name))); err == nil && l.kind == "sym" {
-			s.add(File{Kind: Link, Path: name, Target: target, Capabilities: capabilities, Reason: reason})
+			s.add(File{Kind: model.Symlink, Path: name, Target: target, Capabilities: capabilities, Reason: reason})
 		} else if f, ok := s.listedObject(name); ok {
 			f.Capabilities, f.Reason = capabilities, reason
 			s.add(f)
@@ -122,11 +124,11 @@ func (s *search) listedObject(name string) (File, bool) {
 	stem, _ := splitName(f.Name)
 	switch dir := path.Base(path.Dir(name)); {
 	case dir == "bin" || dir == "sbin":
-		f.Kind = Program
+		f.Kind = model.Program
 	case stem == f.Name || vendorNeutral(stem):
 		return File{}, false
 	case dir == "tegra" || dir == "tegra-egl" || dir == "nvidia" || driverName(f.Name):
-		f.Kind, f.Soname = Library, o.soname
+		f.Kind, f.Soname = model.Library, o.Soname
 		f.Aliases = s.linkNames(f, f.Name)
 	}
 	return f, f.Kind != ""

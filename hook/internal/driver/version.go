@@ -4,17 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"strings"
 
-	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
-const procDriver = "/proc/driver/nvidia"
+const procDriver = model.ProcDriverDir
 
 // moduleVersion returns the running module's version, or "" if none is loaded.
 func (h Host) moduleVersion() (string, error) {
 	name := h.onSystem(procDriver, "version")
-	text, err := hostfile.Read(name)
+	text, err := os.ReadFile(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
@@ -39,28 +40,10 @@ func parseVersion(text string) string {
 			continue
 		}
 		for word := range strings.FieldsSeq(line) {
-			if dotted(word) {
+			if model.IsDotted(word) {
 				return word
 			}
 		}
 	}
 	return ""
-}
-
-// dotted tells whether s is two or more numbers joined by dots.
-func dotted(s string) bool {
-	parts := 0
-	for part := range strings.SplitSeq(s, ".") {
-		if part == "" || strings.Trim(part, "0123456789") != "" {
-			return false
-		}
-		parts++
-	}
-	return parts >= 2
-}
-
-// IsVersion tells a driver's version, whose branch has three digits or
-// more, from a library's own.
-func IsVersion(s string) bool {
-	return dotted(s) && strings.Index(s, ".") >= 3
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"path"
 	"slices"
+
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 // libraries in /usr/lib/wsl/lib are loaders that ask it, so the container gets
 // those and every store, and nothing has to be guessed.
 func (s *search) findWSL() error {
-	s.d.Platform, s.d.Version = WSL, ""
+	s.d.Platform, s.d.Version = model.WSL, ""
 	stores := s.wslStores()
 	if len(stores) == 0 {
 		return fmt.Errorf("%w: no store in /usr/lib/wsl/drivers has libcuda.so.1.1; install NVIDIA's driver in Windows", ErrAbsent)

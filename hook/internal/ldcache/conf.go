@@ -1,6 +1,35 @@
 package ldcache
 
-import "strings"
+import (
+	"path"
+	"strings"
+)
+
+// maxConfigured bounds the files, patterns and directories that an image's configuration can make us follow.
+const maxConfigured = 256
+
+// ConfiguredDirs returns the directories that ldconfig would find in the files
+// that match some patterns, and in those that they include.
+func ConfiguredDirs(glob func(pattern string) []string, read func(file string) []byte, patterns ...string) (dirs []string) {
+	visited := map[string]bool{}
+	for i := 0; i < min(len(patterns), maxConfigured); i++ {
+		for _, file := range glob(patterns[i]) {
+			if visited[file] || max(len(visited), len(dirs), len(patterns)) >= maxConfigured {
+				continue
+			}
+			visited[file] = true
+			listed, includes := ParseConf(read(file))
+			dirs = append(dirs, listed...)
+			for _, include := range includes {
+				if !path.IsAbs(include) {
+					include = path.Join(path.Dir(file), include)
+				}
+				patterns = append(patterns, include)
+			}
+		}
+	}
+	return dirs
+}
 
 // ParseConf returns the folders and the include patterns of one ld.so.conf file,
 // each in its order, as ldconfig reads them. A relative pattern counts from the

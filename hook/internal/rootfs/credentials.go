@@ -86,7 +86,11 @@ func (r *Root) AsUser(f func() error) error {
 	}
 	r.isUser = true
 	defer func() { r.isUser = false }()
-	err := r.options.User.assume()
+	return r.as(r.options.User, f)
+}
+
+func (r *Root) as(c *Credentials, f func() error) error {
+	err := c.assume()
 	if err == nil {
 		err = f()
 	}

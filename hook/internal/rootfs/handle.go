@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 // handle is an O_PATH descriptor, which opens nothing: a FIFO does not block
@@ -91,6 +93,8 @@ func hostDevice(source string) (uint64, bool) {
 
 func (h handle) close() { _ = unix.Close(h.fd) }
 
+func (h handle) id() model.FileID { return model.FileID{Device: h.device, Inode: h.inode} }
+
 func (h handle) isDir() bool { return h.mode&unix.S_IFMT == unix.S_IFDIR }
 
 // path names the very file that h is on, for calls that take no descriptor.
@@ -117,7 +121,7 @@ func (h handle) readlink(name string) (string, error) {
 
 // isEmpty reports whether h is on a folder that holds nothing.
 func (h handle) isEmpty() bool {
-	f, err := h.reopen("")
+	f, err := h.reopen()
 	if err != nil {
 		return false
 	}
@@ -133,17 +137,10 @@ func (h handle) statfs() unix.Statfs_t {
 	return st
 }
 
-// reopen opens the file for reading. The caller has checked its type.
-func (h handle) reopen(name string) (*os.File, error) {
+// reopen opens the file for reading. The caller has checked its type. O_NONBLOCK
+// keeps a lease on the file from holding the start up.
+func (h handle) reopen() (*os.File, error) {
 	//nolint:forbidigo // A descriptor's own link.
-	fd, err := unix.Open(h.path(), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	// O_NONBLOCK was for a lease on the file. With it, Go would start its poller.
-	if err := unix.SetNonblock(fd, false); err != nil {
-		_ = unix.Close(fd)
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), name), nil
+	f, err := os.OpenFile(h.path(), os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	return f, errors.Unwrap(err)
 }

@@ -1,27 +1,27 @@
 package rootfs
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"path"
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 // Mounts are made with mount(2) on a descriptor's link in /proc, and not with the
 // newer mount calls. It is as safe, and works on every kernel.
 
-// Source is the source of each tmpfs that we mount, by which mountinfo shows them.
-const Source = "gpuhook"
+// tmpfsSource is the source of each tmpfs that we mount, by which mountinfo shows them.
+const tmpfsSource = "gpuhook"
 
 // MountTmpfs mounts a new tmpfs on a folder, which it creates if need be. The
 // tmpfs allows exec, and counts as Ours from then on.
 func (r *Root) MountTmpfs(unsafePath string, size int64) (*Dir, error) {
-	target, err := r.mkdirAll(unsafePath, func(p Place) bool { return p == Image || p == Dev }, nil, 0o755)
+	target, err := r.mkdirAll(unsafePath, func(p model.Place) bool { return p == model.Layer || p == model.Dev })
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +40,7 @@ func (d *Dir) MountTmpfs(name string, size int64) (*Dir, error) {
 }
 
 // Reserve makes a tmpfs of ours Reserved.
-func (d *Dir) Reserve() { d.root.places[d.h.mount] = Reserved }
+func (d *Dir) Reserve() { d.root.places[d.h.mount] = model.Reserved }
 
 func (r *Root) mountTmpfs(target handle, name string, size int64, reopen func() (handle, error)) (*Dir, error) {
 	// mount(2) gives no descriptor, so the path must be walked again. The random
@@ -50,11 +50,11 @@ func (r *Root) mountTmpfs(target handle, name string, size int64, reopen func() 
 	const flags = unix.MS_NOSUID | unix.MS_NODEV
 	err := error(unix.EINVAL)
 	if r.options.Label != "" {
-		err = unix.Mount(Source, target.path(), "tmpfs", flags, options+",context="+strconv.Quote(r.options.Label))
+		err = unix.Mount(tmpfsSource, target.path(), "tmpfs", flags, options+",context="+strconv.Quote(r.options.Label))
 	}
 	// Engines pass a label even where SELinux is off, and the kernel then refuses it.
 	if errors.Is(err, unix.EINVAL) && (r.options.Label == "" || !selinuxEnabled()) {
-		err = unix.Mount(Source, target.path(), "tmpfs", flags, options)
+		err = unix.Mount(tmpfsSource, target.path(), "tmpfs", flags, options)
 	}
 	if err != nil {
 		return nil, pathError("mount tmpfs on", name, err)
@@ -67,32 +67,8 @@ func (r *Root) mountTmpfs(target handle, name string, size int64, reopen func() 
 		h.close()
 		return nil, pathError("mount tmpfs on", name, errMoved)
 	}
-	r.places[h.mount] = Ours
+	r.places[h.mount] = model.Ours
 	return &Dir{root: r, h: h, name: name}, nil
-}
-
-// IsOurTmpfs reports whether a path is on a tmpfs that MountTmpfs made, in this
-// process or another. One that came along with a volume does not count.
-func (r *Root) IsOurTmpfs(unsafePath string) bool {
-	h, err := r.resolve(clean(unsafePath))
-	if err != nil {
-		return false
-	}
-	defer h.close()
-	if r.places[h.mount] == Image || h.statfs().Type != unix.TMPFS_MAGIC || r.fromHost(h) {
-		return false
-	}
-	//nolint:forbidigo // The host's /proc, outside the root.
-	mounts, _ := os.ReadFile("/proc/thread-self/mountinfo")
-	prefix := []byte(strconv.FormatUint(h.mount, 10) + " ")
-	for line := range bytes.Lines(mounts) {
-		if rest, ok := bytes.CutPrefix(line, prefix); ok {
-			field, _, _ := bytes.Cut(rest, []byte(" "))
-			parent, _ := strconv.ParseUint(string(field), 10, 64)
-			return r.places[parent].Own() && bytes.Contains(line, []byte(" - tmpfs "+Source+" "))
-		}
-	}
-	return false
 }
 
 var errMoved = errors.New("the folder was moved meanwhile")
@@ -105,13 +81,13 @@ func selinuxEnabled() bool {
 
 // MaskProcDriver mounts a tmpfs on /proc/driver/nvidia. It returns nil where
 // OpenProcDriver does.
-func (r *Root) MaskProcDriver() (*Dir, error) {
+func (r *Root) MaskProcDriver(size int64) (*Dir, error) {
 	target, err := r.OpenProcDriver()
 	if target == nil {
 		return nil, err
 	}
 	defer target.Close()
-	return r.mountTmpfs(target.h, target.name, 1<<20, r.walkProcDriver)
+	return r.mountTmpfs(target.h, target.name, size, r.walkProcDriver)
 }
 
 // OpenProcDriver opens /proc/driver/nvidia, to mask it or a file in it. It is
@@ -127,7 +103,7 @@ func (r *Root) OpenProcDriver() (*Dir, error) {
 	if err != nil {
 		return nil, pathError("mask", name, err)
 	}
-	if !h.isDir() || r.fromHost(h) {
+	if !h.isDir() || r.fromHost(h.device) {
 		h.close()
 		return nil, nil
 	}
@@ -161,7 +137,7 @@ func (d *Dir) Sub(names ...string) (*Dir, error) {
 			break
 		}
 		parent := h
-		h, err = mkdir(parent, name, nil, 0o755)
+		h, err = mkdir(parent, name, 0o755)
 		parent.close()
 	}
 	name := path.Join(d.name, path.Join(names...))
@@ -175,26 +151,22 @@ func (d *Dir) Sub(names ...string) (*Dir, error) {
 	return &Dir{root: d.root, h: h, name: name}, nil
 }
 
-// Access is what the container may do through a bind mount. None allows setuid.
-type Access uintptr
-
-// The kinds of bind mount.
-const (
-	ReadExecute Access = unix.MS_RDONLY | unix.MS_NODEV
-	ReadWrite   Access = unix.MS_NOEXEC | unix.MS_NODEV
-	// Everything is for caches of compiled code.
-	Everything Access = unix.MS_NODEV
-	// UseDevice is read-only so that the host node's mode cannot be changed.
-	UseDevice Access = unix.MS_RDONLY | unix.MS_NOEXEC
-)
+var mountFlags = map[model.Access]uintptr{
+	model.ReadExecute:      unix.MS_RDONLY | unix.MS_NODEV,
+	model.ReadWrite:        unix.MS_NOEXEC | unix.MS_NODEV,
+	model.ReadWriteExecute: unix.MS_NODEV,
+	// A device can be written through a read-only mount, but the host node's mode cannot be changed.
+	model.UseDevice: unix.MS_RDONLY | unix.MS_NOEXEC,
+}
 
 // Bind mounts a host file or folder on a name in d. The source must never be
 // one that the image chooses. A missing name is created, except that no empty
 // file is ever left in the image.
-func (d *Dir) Bind(name, source string, access Access) error {
+func (d *Dir) Bind(name, source string, kind model.Access) error {
+	access := mountFlags[kind]
 	flags := unix.O_PATH | unix.O_CLOEXEC
 	// A daemon's user owns the folder of its socket, and could swap in a link.
-	if access == ReadWrite {
+	if kind == model.ReadWrite {
 		flags |= unix.O_NOFOLLOW
 	}
 	//nolint:forbidigo // The source is the host's, outside the root.
@@ -222,10 +194,10 @@ func (d *Dir) Bind(name, source string, access Access) error {
 }
 
 // BindFrom mounts a name in a tmpfs of ours on a name in d.
-func (d *Dir) BindFrom(name string, source *Dir, sourceName string, access Access) error {
+func (d *Dir) BindFrom(name string, source *Dir, sourceName string, kind model.Access) error {
 	from, err := source.h.child(sourceName)
 	if err == nil {
-		err = d.bind(name, from, access)
+		err = d.bind(name, from, mountFlags[kind])
 		from.close()
 	}
 	if err != nil {
@@ -234,10 +206,10 @@ func (d *Dir) BindFrom(name string, source *Dir, sourceName string, access Acces
 	return nil
 }
 
-// BindFolder mounts a host folder, with access to Everything, on a name in d.
+// BindChecked mounts a host folder, writable and executable, on a name in d.
 // A bind's source must be opened in the container's mount namespace, so the
 // path is walked here, and must lead to the folder that the caller has checked.
-func (d *Dir) BindFolder(name, source string, checked *unix.Stat_t) error {
+func (d *Dir) BindChecked(name, source string, checked *unix.Stat_t) error {
 	//nolint:forbidigo // The source is the host's, outside the root.
 	fd, err := unix.Open(source, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	var from handle
@@ -247,7 +219,7 @@ func (d *Dir) BindFolder(name, source string, checked *unix.Stat_t) error {
 	if err == nil {
 		defer from.close()
 		if err = errMoved; from.device == checked.Dev && from.inode == checked.Ino {
-			err = d.bind(name, from, Everything)
+			err = d.bind(name, from, mountFlags[model.ReadWriteExecute])
 		}
 	}
 	if err != nil {
@@ -256,12 +228,12 @@ func (d *Dir) BindFolder(name, source string, checked *unix.Stat_t) error {
 	return nil
 }
 
-func (d *Dir) bind(name string, from handle, access Access) error {
+func (d *Dir) bind(name string, from handle, access uintptr) error {
 	var err error
 	switch {
 	case from.isDir():
 		err = unix.Mkdirat(d.h.fd, name, 0o755)
-	case d.root.placeOf(d.h) != Image:
+	case d.root.placeOf(d.h) != model.Layer:
 		err = unix.Mknodat(d.h.fd, name, unix.S_IFREG|0o644, 0)
 	}
 	if err != nil && !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.EROFS) {
@@ -298,7 +270,7 @@ func (d *Dir) bind(name string, from handle, access Access) error {
 var ErrUnrestricted = errors.New("the mount could be neither restricted nor removed")
 
 // restrict sets the flags of a new bind mount, which takes a second call.
-func (d *Dir) restrict(name string, from handle, access Access) error {
+func (d *Dir) restrict(name string, from handle, access uintptr) error {
 	mounted, err := d.h.child(name)
 	if err != nil {
 		return err
@@ -310,8 +282,8 @@ func (d *Dir) restrict(name string, from handle, access Access) error {
 	if err := restrictMount(mounted, access); err != nil {
 		return err
 	}
-	if d.root.places[from.mount] == Ours {
-		d.root.places[mounted.mount] = Ours
+	if d.root.places[from.mount] == model.Ours {
+		d.root.places[mounted.mount] = model.Ours
 	}
 	return nil
 }
@@ -319,9 +291,9 @@ func (d *Dir) restrict(name string, from handle, access Access) error {
 // restrictMount adds to the restrictions that a bind has from its source, which
 // in a user namespace are locked anyway. It also takes the bind out of its
 // source's peer group, through which a mount on top would reach the host.
-func restrictMount(mounted handle, access Access) error {
+func restrictMount(mounted handle, access uintptr) error {
 	// MOUNT_ATTR_* and MS_* agree on these flags.
-	flags := unix.MS_NOSUID | uintptr(access)
+	flags := unix.MS_NOSUID | access
 	if unix.MountSetattr(mounted.fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: uint64(flags), Propagation: unix.MS_PRIVATE}) == nil {
 		return nil
 	}

@@ -8,41 +8,11 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
-
-// Info describes a file, or if it is missing, the nearest folder above it.
-type Info struct {
-	Exists bool
-	// Path is the part of the path that exists, and what the rest describes.
-	Path string
-	// Real is Path with its links resolved. It is empty if Assumed is set.
-	Real     string
-	Place    Place
-	Mode     uint32
-	UID, GID uint32
-	Size     int64
-	// NoExec and ReadOnly describe the mount, in a volume.
-	NoExec, ReadOnly bool
-	// Assumed is set under a mount that does not exist yet, where only the
-	// place and the mount's options are known.
-	Assumed bool
-
-	device, inode uint64
-}
-
-// Same reports whether both describe one existing file.
-func (i Info) Same(other Info) bool {
-	return i.Exists && other.Exists && i.device == other.device && i.inode == other.inode
-}
-
-// IsDir reports whether the file exists and is a folder.
-func (i Info) IsDir() bool { return i.Exists && i.Mode&unix.S_IFMT == unix.S_IFDIR }
-
-// IsRegular reports whether the file exists and is a regular file.
-func (i Info) IsRegular() bool { return i.Exists && i.Mode&unix.S_IFMT == unix.S_IFREG }
 
 func clean(unsafePath string) string {
 	if path.IsAbs(unsafePath) {
@@ -58,32 +28,27 @@ func pathError(op, unsafePath string, err error) error {
 	return &fs.PathError{Op: op, Path: unsafePath, Err: err}
 }
 
-// Within reports whether a clean path is dir or lies below it.
-func Within(file, dir string) bool {
-	return strings.HasPrefix(file, dir) && (len(file) == len(dir) || file[len(dir)] == '/')
-}
-
 // Stat describes the file that a path leads to. A missing file is no error.
 //
 // Until the first change through the Root, it looks at a path only once, as a
 // plan asks about the same few folders many times. A change still resolves its
 // path, and checks its place, anew.
-func (r *Root) Stat(unsafePath string) (Info, error) {
+func (r *Root) Stat(unsafePath string) (model.FileInfo, error) {
 	unsafePath = clean(unsafePath)
-	if info, ok := r.assume(unsafePath); ok {
-		return info, nil
-	}
 	if tooLong(unsafePath) {
-		return Info{}, pathError("find", unsafePath, unix.ENAMETOOLONG)
+		return model.FileInfo{}, pathError("find", unsafePath, unix.ENAMETOOLONG)
 	}
 	info, err := r.stat(unsafePath)
 	return info, pathError("find", unsafePath, err)
 }
 
+// Forget makes Stat look at each path again, after a change that did not go through the Root.
+func (r *Root) Forget() { clear(r.seen) }
+
 // maxSeen bounds the memory that an image's variables can make Stat keep.
 const maxSeen = 512
 
-func (r *Root) stat(unsafePath string) (Info, error) {
+func (r *Root) stat(unsafePath string) (model.FileInfo, error) {
 	if info, ok := r.seen[unsafePath]; ok {
 		return info, nil
 	}
@@ -102,13 +67,16 @@ func (r *Root) stat(unsafePath string) (Info, error) {
 	return info, err
 }
 
-func (r *Root) describe(unsafePath string) (Info, error) {
+func (r *Root) describe(unsafePath string) (model.FileInfo, error) {
 	h, err := r.resolve(unsafePath)
 	if err != nil {
-		return Info{}, err
+		return model.FileInfo{}, err
 	}
 	defer h.close()
-	info := Info{Exists: true, Path: unsafePath, Real: h.real, Place: r.placeOf(h), Mode: h.mode, UID: h.uid, GID: h.gid, Size: h.size, device: h.device, inode: h.inode}
+	info := model.FileInfo{
+		Exists: true, Path: unsafePath, Real: h.real, Place: r.placeOf(h),
+		Type: model.FileType(h.mode & unix.S_IFMT), Ownership: model.Ownership{UID: h.uid, GID: h.gid, Mode: h.mode &^ unix.S_IFMT}, ID: h.id(), Size: h.size,
+	}
 	if !info.Place.Own() {
 		flags := h.statfs().Flags
 		info.NoExec, info.ReadOnly = flags&unix.ST_NOEXEC != 0, flags&unix.ST_RDONLY != 0 || h.sealed
@@ -116,58 +84,28 @@ func (r *Root) describe(unsafePath string) (Info, error) {
 	return info, nil
 }
 
-// assume describes a path under a mount that the runtime has yet to make.
-func (r *Root) assume(unsafePath string) (Info, bool) {
-	for i, destination := range slices.Backward(r.unmounted) {
-		if !Within(unsafePath, destination) {
-			continue
-		}
-		m := r.options.Mounts[i]
-		info := Info{Path: destination, Assumed: true, ReadOnly: slices.Contains(m.Options, "ro")}
-		for _, option := range m.Options {
-			if option == "exec" || option == "noexec" {
-				info.NoExec = option == "noexec"
-			}
-		}
-		switch m.Type {
-		case "proc", "sysfs", "cgroup", "cgroup2", "devpts", "mqueue":
-			info.Place = Kernel
-		case "tmpfs":
-			info.Place = Scratch
-			if destination == "/dev" {
-				info.Place = Dev
-			}
-		}
-		return info, true
-	}
-	return Info{}, false
-}
-
 // read opens a file of the given type and passes it to use. In a volume, both
 // the walk and the open are the process's, so we read nothing that it could not.
 func (r *Root) read(unsafePath string, kind uint32, use func(f *os.File, size int64) error) error {
 	unsafePath = clean(unsafePath)
-	if _, unmounted := r.assume(unsafePath); unmounted {
-		return pathError("read", unsafePath, ErrForeign)
-	}
-	var attempt func(AsUser bool) error
-	attempt = func(AsUser bool) error {
+	var attempt func(asUser bool) error
+	attempt = func(asUser bool) error {
 		h, err := r.resolve(unsafePath)
 		if err != nil {
 			return err
 		}
 		defer h.close()
 		switch place := r.placeOf(h); {
-		case place == Kernel:
+		case place == model.Kernel:
 			return ErrForeign
 		case h.mode&unix.S_IFMT != kind && kind == unix.S_IFDIR:
 			return unix.ENOTDIR
 		case h.mode&unix.S_IFMT != kind:
 			return errors.New("not a regular file")
-		case !place.Own() && !AsUser:
+		case !place.Own() && !asUser:
 			return r.AsUser(func() error { return attempt(true) })
 		}
-		f, err := h.reopen(unsafePath)
+		f, err := h.reopen()
 		if err != nil {
 			return err
 		}
@@ -207,16 +145,8 @@ func (r *Root) List(unsafePath string, limit int) (names []string, err error) {
 	return names, err
 }
 
-// Empty reports whether a folder holds nothing, not even a mount to come.
-func (r *Root) Empty(unsafePath string) bool {
-	names, err := r.List(unsafePath, 1)
-	return err == nil && len(names) == 0 && !r.MountsBelow(unsafePath)
-}
-
-// MountsBelow reports whether the runtime has yet to mount something under a path.
-func (r *Root) MountsBelow(unsafePath string) bool {
-	return slices.ContainsFunc(r.unmounted, func(destination string) bool { return Within(destination, unsafePath) })
-}
+// MountsBelow is always false, as the runtime has made all its mounts.
+func (r *Root) MountsBelow(string) bool { return false }
 
 // Readlink returns the target of a link, or "" if the path is not a link.
 func (r *Root) Readlink(unsafePath string) string {
@@ -235,7 +165,7 @@ func (r *Root) Readlink(unsafePath string) string {
 		return ""
 	}
 	defer dir.close()
-	if !r.placeOf(dir).Own() && r.placeOf(dir) != Scratch {
+	if !r.placeOf(dir).Own() && r.placeOf(dir) != model.Scratch {
 		return ""
 	}
 	target, _ := dir.readlink(path.Base(unsafePath))

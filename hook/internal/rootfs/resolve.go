@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 const (
@@ -118,7 +120,7 @@ func (r *Root) walk(unsafePath string) (handle, error) {
 // step opens a name in the last folder of a trail that starts at the root.
 func (r *Root) step(trail []handle, name string) (next handle, err error) {
 	dir := trail[len(trail)-1]
-	if !r.placeOf(dir).isUsers() {
+	if !r.placeOf(dir).IsVolume() {
 		next, err = dir.child(name)
 	} else {
 		err = r.AsUser(func() (err error) {
@@ -126,7 +128,7 @@ func (r *Root) step(trail []handle, name string) (next handle, err error) {
 			return err
 		})
 	}
-	if err != nil || !r.placeOf(next).isUsers() {
+	if err != nil || !r.placeOf(next).IsVolume() {
 		return next, err
 	}
 	// The runtime masks paths, and makes them read-only, only after its hooks have run.
@@ -142,10 +144,10 @@ func (r *Root) step(trail []handle, name string) (next handle, err error) {
 // targetOf reads a link. Those in /proc mean something else to each reader.
 func (r *Root) targetOf(link handle) (string, error) {
 	place := r.placeOf(link)
-	if place == Kernel {
+	if place == model.Kernel {
 		return "", ErrForeign
 	}
-	if place != Image && link.statfs().Flags&noSymFollow != 0 {
+	if place != model.Layer && link.statfs().Flags&noSymFollow != 0 {
 		return "", unix.ELOOP
 	}
 	return link.readlink("")
@@ -160,7 +162,7 @@ func (s fileSet) has(h handle) bool { return s[[2]uint64{h.mount, h.inode}] }
 func (r *Root) restrictions() (masked, readOnly fileSet) {
 	add := func(set fileSet, paths []string) {
 		for _, file := range paths {
-			if file = clean(file); Within(file, "/proc") || Within(file, "/sys") {
+			if file = clean(file); model.Within(file, "/proc") || model.Within(file, "/sys") {
 				continue
 			}
 			if h, err := r.resolve(file); err == nil {

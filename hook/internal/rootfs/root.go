@@ -4,7 +4,7 @@
 //
 // Staying inside the root is not enough, because the root already holds every
 // volume and a writable /proc. So each descriptor's mount decides what may be
-// done through it: see Place.
+// done through it: see model.Place.
 //
 // A Root changes the credentials of the calling thread. Use it from one
 // goroutine that is locked to its thread.
@@ -18,74 +18,29 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
-
-// Place is the kind of mount that holds a file.
-type Place int
-
-const (
-	// Volume is any mount of the user's. We act there with the process's
-	// credentials, and mount nothing.
-	Volume Place = iota
-	// Scratch is a Volume that is a tmpfs made for this container alone.
-	Scratch
-	// Kernel is proc, sys or cgroup, where we do nothing.
-	Kernel
-	// Reserved is a tmpfs of ours that is written only through its Dir, so that
-	// no link of the image's can steer anything into it.
-	Reserved
-	// Image is the root's own mount.
-	Image
-	// Dev is the tmpfs that the runtime made for /dev.
-	Dev
-	// Ours is a tmpfs that we made.
-	Ours
-)
-
-// Own reports whether we may act as root, and mount, in that place.
-func (p Place) Own() bool { return p >= Image }
-
-// isUsers reports whether the place is a mount of the user's.
-func (p Place) isUsers() bool { return p <= Scratch }
 
 // ErrForeign means that a path leads to a mount where we may not do what was asked.
 var ErrForeign = errors.New("it leads into a volume, a kernel file system or another of gpuhook's folders")
 
-// Root is a handle on a container's root folder.
+// Root is a handle on a container's root directory. It is the model.Image of a container
+// whose mounts are in place.
 type Root struct {
-	// ReadOnly is set if the root is on a read-only mount.
-	ReadOnly bool
-
 	top     handle
 	options Options
-	places  map[uint64]Place // by mount id
-	// unmounted holds the destinations of mounts that do not exist yet.
-	unmounted []string
+	places  map[uint64]model.Place // by mount id
 	// hostDevices holds the file systems that the spec binds from the host.
 	hostDevices      map[uint64]bool
 	masked, readOnly fileSet
 	// seen holds Stat's answers. Whatever makes a change, or hands out a Dir, sets it to nil.
-	seen map[string]Info
+	seen map[string]model.FileInfo
 
 	steps int
 	// isUser is set while the thread has the process's credentials.
-	isUser              bool
-	noOpenat2, lockLost bool
-}
-
-// OpenImage opens a root on which the runtime has mounted nothing yet. It is
-// for reading. Paths under the spec's mounts are reported as missing files in
-// a volume.
-func OpenImage(dir string, mounts []specs.Mount) (*Root, error) {
-	r, err := open(dir)
-	if err != nil {
-		return nil, err
-	}
-	r.options.Mounts = mounts
-	for _, m := range mounts {
-		r.unmounted = append(r.unmounted, path.Join("/", m.Destination))
-	}
-	return r, nil
+	isUser                               bool
+	onReadOnlyMount, noOpenat2, lockLost bool
 }
 
 // Options describes the container whose root is opened.
@@ -98,6 +53,8 @@ type Options struct {
 	// Owner is the container's root, who owns what we create, and User its
 	// process. If they are nil, the caller's credentials serve for both.
 	Owner, User *Credentials
+	// SwitchesUser is set if the process can become any other user.
+	SwitchesUser bool
 }
 
 // Open opens a root that already holds the spec's mounts. To mount in it, the
@@ -113,7 +70,7 @@ func Open(dir string, options Options) (*Root, error) {
 		return nil, err
 	}
 	if dev, err := r.openRuntimeMount("/dev", "tmpfs"); err == nil {
-		r.places[dev.mount] = Dev
+		r.places[dev.mount] = model.Dev
 		dev.close()
 	}
 	return r, nil
@@ -129,10 +86,13 @@ func open(dir string) (*Root, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open rootfs %s: %w", dir, err)
 	}
-	r := &Root{top: top, places: map[uint64]Place{top.mount: Image}, seen: make(map[string]Info, 64)}
-	r.ReadOnly = top.statfs().Flags&unix.ST_RDONLY != 0
+	r := &Root{top: top, places: map[uint64]model.Place{top.mount: model.Layer}, seen: make(map[string]model.FileInfo, 64)}
+	r.onReadOnlyMount = top.statfs().Flags&unix.ST_RDONLY != 0
 	return r, nil
 }
+
+// ReadOnly reports whether the root is on a read-only mount.
+func (r *Root) ReadOnly() bool { return r.onReadOnlyMount }
 
 // Close releases the handle.
 func (r *Root) Close() { r.top.close() }
@@ -143,18 +103,18 @@ func (r *Root) Is(st *unix.Stat_t) bool {
 	return unix.Fstat(r.top.fd, &own) == nil && own.Dev == st.Dev && own.Ino == st.Ino
 }
 
-func (r *Root) placeOf(h handle) Place {
+func (r *Root) placeOf(h handle) model.Place {
 	if place, known := r.places[h.mount]; known {
 		return place
 	}
-	place := Volume
+	place := model.Volume
 	switch uint32(h.statfs().Type) {
 	case unix.PROC_SUPER_MAGIC, unix.SYSFS_MAGIC, unix.CGROUP_SUPER_MAGIC, unix.CGROUP2_SUPER_MAGIC,
 		unix.DEBUGFS_MAGIC, unix.TRACEFS_MAGIC, unix.SECURITYFS_MAGIC, unix.SELINUX_MAGIC, unix.BPF_FS_MAGIC,
 		unix.EFIVARFS_MAGIC, unix.PSTOREFS_MAGIC, unix.BINFMTFS_MAGIC, unix.DEVPTS_SUPER_MAGIC, configfsMagic, mqueueMagic:
-		place = Kernel
+		place = model.Kernel
 	case unix.TMPFS_MAGIC:
-		r.places[h.mount] = Volume // For the walks that finding out takes.
+		r.places[h.mount] = model.Volume // For the walks that finding out takes.
 		place = r.placeOfTmpfs(h)
 	}
 	r.places[h.mount] = place
@@ -166,9 +126,9 @@ const (
 	mqueueMagic   = 0x19800202
 )
 
-func (r *Root) placeOfTmpfs(h handle) Place {
-	if r.fromHost(h) {
-		return Volume
+func (r *Root) placeOfTmpfs(h handle) model.Place {
+	if r.fromHost(h.device) {
+		return model.Volume
 	}
 	for _, m := range r.options.Mounts {
 		if m.Type != "tmpfs" && m.Type != "cgroup" {
@@ -182,18 +142,18 @@ func (r *Root) placeOfTmpfs(h handle) Place {
 		switch {
 		case top.mount != h.mount:
 		case m.Type == "cgroup": // On cgroup v1 a tmpfs holds the hierarchies.
-			return Kernel
+			return model.Kernel
 		default:
-			return Scratch
+			return model.Scratch
 		}
 	}
-	return Volume
+	return model.Volume
 }
 
-// fromHost reports whether h is on a file system that a volume comes from. By
+// fromHost reports whether a device is that of a file system that a volume comes from. By
 // a link at a volume's destination, an image can have the runtime mount that
 // volume anywhere, even over /dev.
-func (r *Root) fromHost(h handle) bool {
+func (r *Root) fromHost(device uint64) bool {
 	if r.hostDevices == nil {
 		r.hostDevices = map[uint64]bool{}
 		for _, m := range r.options.Mounts {
@@ -205,7 +165,7 @@ func (r *Root) fromHost(h handle) bool {
 			}
 		}
 	}
-	return r.hostDevices[h.device]
+	return r.hostDevices[device]
 }
 
 // openRuntimeMount opens /dev or /proc if it is the new file system that the
@@ -228,7 +188,7 @@ func (r *Root) openRuntimeMount(top, fsType string) (handle, error) {
 	if fsType == "proc" {
 		magic = unix.PROC_SUPER_MAGIC
 	}
-	if !h.isDir() || r.places[h.mount] == Image || uint32(h.statfs().Type) != magic || r.fromHost(h) {
+	if !h.isDir() || r.places[h.mount] == model.Layer || uint32(h.statfs().Type) != magic || r.fromHost(h.device) {
 		h.close()
 		return handle{}, ErrForeign
 	}

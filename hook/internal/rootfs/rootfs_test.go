@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/internal/symlink"
 )
 
 func must(t testing.TB, errs ...error) {
@@ -55,6 +57,10 @@ func FuzzWalk(f *testing.F) {
 		got, err := r.walk(file)
 		if err == nil {
 			got.close()
+			// The planner's prediction must lead to the same file.
+			if predicted := symlink.Follow("/"+file, r.Readlink); predicted != got.real && predicted != "/"+file {
+				t.Errorf("the walk reached %s, but Follow %s", got.real, predicted)
+			}
 		}
 		if !errors.Is(err, want) || got.inode != st.Ino {
 			t.Errorf("got inode %d, %v; the kernel has %d, %v", got.inode, err, st.Ino, want)
@@ -94,7 +100,7 @@ func TestWriteFileGoesThroughNoLink(t *testing.T) {
 	top, err := r.MkdirAll("a/up")
 	must(t, err)
 	defer top.Close()
-	must(t, top.WriteFile("out", []byte("new")), top.WriteFile("hard", []byte("new")))
+	must(t, top.WriteFile("out", []byte("new"), 0o644), top.WriteFile("hard", []byte("new"), 0o644))
 	for file, want := range map[string]string{"out": "new", "hard": "new", "../outside": "out"} {
 		if got, _ := os.ReadFile(dir + "/" + file); string(got) != want {
 			t.Errorf("%s has %q, want %q", file, got, want)
@@ -113,7 +119,9 @@ func TestStatSeesOurOwnChanges(t *testing.T) {
 	expect("/abs/new", false, "/abs")
 	expect("/abs/new/link", false, "/abs")
 	expect("/abs", true, "/abs")
-	must(t, r.Link("/a/b/new/link", "../file"))
+	dir, err := r.MkdirAll("/a/b/new")
+	must(t, err, dir.Link("link", "../file"))
+	dir.Close()
 	expect("/abs/new/other", false, "/abs/new")
 	expect("/abs/new/link", true, "/abs/new/link")
 

@@ -6,6 +6,8 @@ import (
 	"path"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 // Dir is a folder that was resolved once, and in which we may create files.
@@ -21,12 +23,12 @@ func (d *Dir) Close() { d.h.close() }
 // MkdirAll opens a folder in a place of our own, and creates what is missing
 // of it for the container's root.
 func (r *Root) MkdirAll(unsafePath string) (*Dir, error) {
-	return r.mkdirAll(unsafePath, Place.Own, nil, 0o755)
+	return r.mkdirAll(unsafePath, model.Place.Own)
 }
 
 // mkdirAll creates folders only where allowed says so. A link to nothing is an
 // error: following it would create a path that we never checked.
-func (r *Root) mkdirAll(unsafePath string, allowed func(Place) bool, owner *Credentials, mode uint32) (*Dir, error) {
+func (r *Root) mkdirAll(unsafePath string, allowed func(model.Place) bool) (*Dir, error) {
 	unsafePath = clean(unsafePath)
 	r.seen = nil
 	h, missing, err := r.nearest(unsafePath)
@@ -43,7 +45,7 @@ func (r *Root) mkdirAll(unsafePath string, allowed func(Place) bool, owner *Cred
 		}
 		parent := h
 		if err == nil {
-			h, err = mkdir(parent, missing[0], owner, mode)
+			h, err = mkdir(parent, missing[0], 0o755)
 			missing = missing[1:]
 		}
 		parent.close()
@@ -51,36 +53,23 @@ func (r *Root) mkdirAll(unsafePath string, allowed func(Place) bool, owner *Cred
 	return nil, pathError("create folder", unsafePath, err)
 }
 
-func mkdir(parent handle, name string, owner *Credentials, mode uint32) (handle, error) {
-	// The folder is created as its owner. A chown afterwards could hit another
-	// file that was swapped in.
-	if owner != nil {
-		if err := (&Credentials{UID: owner.UID, GID: owner.GID, Capabilities: AllCapabilities}).assume(); err != nil {
-			return handle{}, err
-		}
-	}
+func mkdir(parent handle, name string, mode uint32) (handle, error) {
 	if err := unix.Mkdirat(parent.fd, name, mode); err != nil && !errors.Is(err, unix.EEXIST) {
 		return handle{}, err
 	}
 	return parent.child(name)
 }
 
-// Link makes a path a symbolic link, replacing the file or link that is there.
-// In a scratch volume it has only the process's rights; in others it refuses.
-func (r *Root) Link(unsafePath, target string) error {
-	link := func(allowed func(Place) bool) error {
-		dir, err := r.mkdirAll(path.Dir(clean(unsafePath)), allowed, nil, 0o755)
+// LinkInScratch makes a symbolic link in a scratch volume, with no more than the process's rights.
+func (r *Root) LinkInScratch(unsafePath, target string) error {
+	return r.AsUser(func() error {
+		dir, err := r.mkdirAll(path.Dir(clean(unsafePath)), func(p model.Place) bool { return p == model.Scratch })
 		if err != nil {
 			return err
 		}
 		defer dir.Close()
 		return dir.Link(path.Base(unsafePath), target)
-	}
-	err := link(Place.Own)
-	if errors.Is(err, ErrForeign) {
-		return r.AsUser(func() error { return link(func(p Place) bool { return p == Scratch }) })
-	}
-	return err
+	})
 }
 
 // Link makes a name in the folder a symbolic link, replacing the file or link that is there.
@@ -102,21 +91,16 @@ func (d *Dir) Remove(name string) error {
 
 // WriteFile replaces a name in the folder by rename, so it never writes through
 // a link, hard or symbolic, and a reader sees the old file or the new.
-func (d *Dir) WriteFile(name string, data []byte) error {
+func (d *Dir) WriteFile(name string, data []byte, mode uint32) error {
 	err := d.replace(name, func(temporary string) error {
-		return d.create(temporary, data, 0o644, func(fd int) { d.keepLabel(name, fd) })
+		return d.create(temporary, data, mode, func(fd int) { d.keepLabel(name, fd) })
 	})
 	return pathError("write", path.Join(d.name, name), err)
 }
 
-// AddFile creates a file, unless the name is taken. Whoever may replace the file
-// may also write it. It is quicker than WriteFile, but a kill can leave the file
-// empty, so an empty one is replaced.
-func (d *Dir) AddFile(name string, data []byte) error {
-	mode := uint32(0o644)
-	if d.h.mode&unix.S_ISVTX == 0 {
-		mode |= d.h.mode & 0o022
-	}
+// AddFile creates a file, unless the name is taken. It is quicker than WriteFile,
+// but a kill can leave the file empty, so an empty one is replaced.
+func (d *Dir) AddFile(name string, data []byte, mode uint32) error {
 	create := func(name string) error { return d.create(name, data, mode, func(int) {}) }
 	err := create(name)
 	if errors.Is(err, unix.EEXIST) {
@@ -172,7 +156,7 @@ func (d *Dir) keepLabel(name string, fd int) {
 // apart containers that share one rootfs.
 func (d *Dir) replace(name string, create func(temporary string) error) error {
 	const temporary = ".gpuhook-new"
-	if d.root.placeOf(d.h) == Image {
+	if d.root.placeOf(d.h) == model.Layer {
 		defer d.lock()()
 	}
 	err := create(temporary)
@@ -224,22 +208,15 @@ func (r *Root) Chmod(unsafePath string, mode uint32) error {
 	return pathError("change mode of", unsafePath, err)
 }
 
-// Device is a character device. Its ids are as the caller's user namespace numbers them.
-type Device struct {
-	Major, Minor uint32
-	Mode         uint32
-	UID, GID     uint32
-}
-
 // Mknod creates a device node. One of that name that the runtime made for the
 // same device only gets the owner, if that matters; any other file of that name is an error.
-func (d *Dir) Mknod(name string, device Device) error {
-	return pathError("create device", path.Join(d.name, name), d.mknod(name, device))
+func (d *Dir) Mknod(name string, device model.Device, o model.Ownership) error {
+	return pathError("create device", path.Join(d.name, name), d.mknod(name, device, o))
 }
 
-func (d *Dir) mknod(name string, device Device) error {
+func (d *Dir) mknod(name string, device model.Device, o model.Ownership) error {
 	number := unix.Mkdev(device.Major, device.Minor)
-	err := unix.Mknodat(d.h.fd, name, unix.S_IFCHR|device.Mode, int(number))
+	err := unix.Mknodat(d.h.fd, name, unix.S_IFCHR|o.Mode, int(number))
 	existed := errors.Is(err, unix.EEXIST)
 	if err != nil && !existed {
 		return err
@@ -257,8 +234,8 @@ func (d *Dir) mknod(name string, device Device) error {
 	case existed && h.mode&0o006 == 0o006:
 		return nil
 	}
-	if h.uid != device.UID || h.gid != device.GID {
-		if err := unix.Fchownat(h.fd, "", int(device.UID), int(device.GID), unix.AT_EMPTY_PATH); err != nil {
+	if h.uid != o.UID || h.gid != o.GID {
+		if err := unix.Fchownat(h.fd, "", int(o.UID), int(o.GID), unix.AT_EMPTY_PATH); err != nil {
 			return err
 		}
 	}

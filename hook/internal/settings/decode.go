@@ -2,6 +2,7 @@ package settings
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -25,24 +26,28 @@ func decodeStrict(data []byte, s *Settings) error {
 	if _, located := errors.AsType[*toml.DecodeError](err); err != nil && !located {
 		// The library gives no position for a bare number that is not a Duration or a Size.
 		for _, st := range split(data) {
-			if alone := toml.Unmarshal(st.alone, new(Settings)); alone != nil && alone.Error() == err.Error() {
+			if err := toml.Unmarshal(st.alone, new(Settings)); err != nil {
 				return fmt.Errorf("line %d: %w", st.first, badValue{st.key, err})
 			}
 		}
 	}
-	return withLine(err, data)
+	return withLine(err, data, reflect.TypeFor[Settings]())
 }
 
-func withLine(err error, data []byte) error {
+// withLine words an error from decoding data into a value of the type t.
+func withLine(err error, data []byte, t reflect.Type) error {
 	bad, ok := errors.AsType[*toml.DecodeError](err)
 	if !ok {
 		return err
 	}
 	line, _ := bad.Position()
 	cause := strings.TrimPrefix(bad.Error(), "toml: ")
-	// The library names our Go types here, which mean nothing to the reader.
-	if found, rest, wrongType := strings.Cut(strings.TrimPrefix(cause, "cannot decode TOML "), " into "); wrongType {
-		cause = fmt.Sprintf("expected %s, not this %s", describeType(rest), found)
+	// For a value of the wrong type the library names our Go types, which mean nothing to the reader.
+	for _, st := range split(data) {
+		var table map[string]any
+		if st.first <= line && line <= st.last && toml.Unmarshal(st.alone, &table) == nil {
+			cause = cmp.Or(wrongType(table, t), cause)
+		}
 	}
 	if lines := bytes.Split(data, []byte("\n")); line >= 1 && line <= len(lines) {
 		// Text pasted from a web page has these, and the library names only their first byte.
@@ -59,17 +64,37 @@ func withLine(err error, data []byte) error {
 	return fmt.Errorf("line %d: %s", line, cause)
 }
 
-func describeType(goType string) string {
+// wrongType says how a decoded TOML value differs from what the type t takes, or returns "".
+func wrongType(value any, t reflect.Type) (problem string) {
+	table, isTable := value.(map[string]any)
+	list, isList := value.([]any)
+	expected := "text in quotes"
 	switch {
-	case strings.HasSuffix(goType, "[]string"):
-		return `a list such as ["a", "b"]`
-	case strings.HasSuffix(goType, "bool"):
-		return "true or false, without quotes"
-	case strings.HasSuffix(goType, "}"), strings.HasSuffix(goType, "Policy"), strings.HasSuffix(goType, "Entry"):
-		return "a table"
-	default:
-		return "text in quotes"
+	case t.Kind() == reflect.TypeOf(value).Kind() && !isList, t.Kind() == reflect.Interface, t == reflect.TypeFor[Duration](), t == reflect.TypeFor[Size]():
+		return ""
+	case isList && t.Kind() == reflect.Slice:
+		for _, item := range list {
+			problem = cmp.Or(problem, wrongType(item, t.Elem()))
+		}
+		return problem
+	case isTable && t.Kind() == reflect.Struct:
+		for field := range t.Fields() {
+			for key, item := range table {
+				if strings.EqualFold(key, field.Tag.Get("toml")) {
+					problem = cmp.Or(problem, wrongType(item, field.Type))
+				}
+			}
+		}
+		return problem
+	case t.Kind() == reflect.Bool:
+		expected = "true or false, without quotes"
+	case t == reflect.TypeFor[[]string]():
+		expected = `a list such as ["a", "b"]`
+	case t.Kind() != reflect.String:
+		expected = "a table"
 	}
+	found := map[reflect.Kind]string{reflect.String: "string", reflect.Bool: "boolean", reflect.Int64: "integer", reflect.Float64: "float", reflect.Slice: "array", reflect.Map: "table"}
+	return fmt.Sprintf("expected %s, not this %s", expected, cmp.Or(found[reflect.TypeOf(value).Kind()], "date"))
 }
 
 // nearest returns the known key that is most like key, in any table.

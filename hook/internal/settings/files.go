@@ -9,8 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
-
-	"github.com/gpuhook/gpuhook/hook/internal/hostfile"
 )
 
 const maxFile = 1 << 20
@@ -52,7 +50,7 @@ func danglingLink(file string) error {
 
 // readText reads a file as editors save it.
 func readText(file string) ([]byte, error) {
-	f, err := hostfile.Open(file, syscall.O_RDONLY|syscall.O_NONBLOCK)
+	f, err := os.OpenFile(file, syscall.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, errors.Unwrap(err)
 	}

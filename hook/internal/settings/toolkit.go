@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -19,7 +20,7 @@ func (s *Settings) inherit(data []byte) error {
 	var first error
 	values := map[string]any{}
 	if err := toml.Unmarshal(data, &tables); err != nil {
-		first, values = withLine(err, data), split(data).values()
+		first, values = withLine(err, data, reflect.TypeFor[any]()), split(data).values()
 	} else {
 		flatten(values, "", tables)
 	}

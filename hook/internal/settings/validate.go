@@ -18,13 +18,16 @@ type badValue struct {
 }
 
 func (b badValue) Error() string {
-	cause := b.cause.Error()
-	// Such a cause continues the sentence that the key begins.
-	if strings.HasPrefix(cause, "is ") {
-		return label(b.key) + " " + cause
+	if _, continues := errors.AsType[predicate](b.cause); continues {
+		return label(b.key) + " " + b.cause.Error()
 	}
-	return label(b.key) + ": " + cause
+	return label(b.key) + ": " + b.cause.Error()
 }
+
+// predicate is a cause that continues the sentence which the key begins.
+type predicate string
+
+func (p predicate) Error() string { return string(p) }
 
 // label writes a dotted key as the documentation does: "[log] level".
 func label(key string) string {
@@ -60,10 +63,10 @@ func (s *Settings) validate() error {
 		checks = append(checks, badValue{"toolkit.config", absolute(s.Toolkit.Config)})
 	}
 	if len(s.Runtime.Programs) == 0 {
-		checks = append(checks, badValue{"runtime.programs", errors.New(`is empty: name a runtime, such as ["runc"]`)})
+		checks = append(checks, badValue{"runtime.programs", predicate(`is empty: name a runtime, such as ["runc"]`)})
 	}
 	if s.NVML.Timeout.Duration == 0 {
-		checks = append(checks, badValue{"nvml.timeout", errors.New(`is 0: give NVML some time, such as "60s"`)})
+		checks = append(checks, badValue{"nvml.timeout", predicate(`is 0: give NVML some time, such as "60s"`)})
 	}
 	for i, e := range s.Driver.Extra {
 		// A row is checked one key at a time, to learn which of them is wrong.
