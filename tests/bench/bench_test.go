@@ -10,7 +10,7 @@ import (
 	"github.com/gpuhook/gpuhook/tests/simtest"
 )
 
-// Each container's GPUs and libraries are checked by measure. No time is.
+// measure checks each container's GPUs and libraries. This test asserts nothing about time.
 func TestEveryWorkloadRuns(t *testing.T) {
 	simtest.New(t, simhost.Options{}) // skips before any download if there can be no host
 	few := &workload{name: "few at once", starts: 3, atOnce: 2}
@@ -29,16 +29,16 @@ func TestEveryWorkloadRuns(t *testing.T) {
 	if strings.Contains(out.String(), "NaN") || !strings.Contains(out.String(), "inventory") {
 		t.Errorf("a figure is missing:\n%s", &out)
 	}
-	for _, d := range ourDoors {
-		if res.memory[d] < 1<<20 || res.nvmlInits[cell{cold, d}] != 1 {
-			t.Errorf("memory or NVML's initialisations were not measured for the %s:\n%s", d, &out)
+	for _, e := range ourEntryPoints {
+		if res.memory[e] < 1<<20 || res.nvmlInits[cell{cold, e}] != 1 {
+			t.Errorf("memory or NVML's initialisations were not measured for the %s:\n%s", e, &out)
 		}
 	}
 }
 
 func TestVerdicts(t *testing.T) {
 	ms := func(n time.Duration) []time.Duration { return []time.Duration{n * time.Millisecond} }
-	res := results{doors: []door{bare, shim, hook, toolkit}, wall: map[cell][]time.Duration{
+	res := results{entryPoints: []entryPoint{bare, shim, hook, toolkit}, wall: map[cell][]time.Duration{
 		{warm, bare}: ms(50), {warm, shim}: ms(65), {warm, hook}: ms(55), {warm, toolkit}: ms(150),
 		{noGPUs, bare}: ms(50), {noGPUs, shim}: ms(50), {noGPUs, hook}: ms(50), {noGPUs, toolkit}: ms(49),
 	}, nvmlInits: map[cell]int{{cold, shim}: 1, {cold, hook}: 0}}

@@ -11,7 +11,7 @@ import (
 	"github.com/gpuhook/gpuhook/tests/simhost"
 )
 
-// numbaImage is large, so no test uses it.
+// numbaImage is a large download, so only the benchmark uses it.
 var numbaImage = &assets.Asset{Name: "image-numba", Bootstrap: []string{"python3-numba"}}
 
 // numbaJob has Numba compile for the CPU, or load what it compiled before. It
@@ -36,7 +36,7 @@ func benchCache(out io.Writer, o options) (err error) {
 	if err := h.WriteConfig("[cache]\nallow-shared = true\n"); err != nil {
 		return err
 	}
-	// This one fills the page cache.
+	// The first run only fills the page cache.
 	if _, err := runNumba(h, o.runtime, "on", false); err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func runNumba(h *simhost.Host, runtime simhost.Runtime, cache string, hit bool) 
 	if err != nil {
 		return 0, err
 	}
-	// Numba ties its cache to the source's time, which is the same in every container of an image.
+	// Numba ties its cache to the source file's mtime, which is the same in every container of an image.
 	const source = "/job.py"
 	if _, err := h.Sh(fmt.Sprintf("cat >%[1]s <<'END'\n%[2]sEND\ntouch -d 2020-01-01 %[1]s", b.Rootfs+source, numbaJob)); err != nil {
 		return 0, err

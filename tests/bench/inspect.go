@@ -16,28 +16,29 @@ import (
 	"github.com/gpuhook/gpuhook/tests/simhost"
 )
 
-// A process's peak survives exec, and starts at its parent's. So GNU time, which
-// is small, is the parent, and a wrapper becomes true(1) in place of the runtime.
+// peakFile is where GNU time writes a program's peak resident size. A process
+// inherits that figure from its parent and keeps it across exec. The parent is
+// therefore GNU time, which is small, and a wrapper execs true(1), not the runtime.
 const peakFile = "/tmp/peak"
 
 func underTime(args ...string) []string {
 	return append([]string{"/usr/bin/time", "--format=%M", "--output=" + peakFile}, args...)
 }
 
-// peakMemory returns the most bytes that a door's program holds during one start.
-func (r *rig) peakMemory(w *workload, d door) (_ int, err error) {
+// peakMemory returns the most bytes that an entry point's program holds during one start.
+func (r *rig) peakMemory(w *workload, e entryPoint) (_ int, err error) {
 	b, err := r.newBundle(w, bare)
 	if err != nil {
 		return 0, err
 	}
 	defer func() { err = cmp.Or(err, r.remove(b)) }()
-	if d == hook {
+	if e == hook {
 		err = r.runHookUnderTime(w, b)
 	} else {
-		err = r.runWrapperUnderTime(w, d, b)
+		err = r.runWrapperUnderTime(w, e, b)
 	}
 	if err != nil {
-		return 0, fmt.Errorf("memory of %s, %s: %w", w.name, d, err)
+		return 0, fmt.Errorf("memory of %s, %s: %w", w.name, e, err)
 	}
 	text, err := r.ReadFile(peakFile)
 	if err != nil {
@@ -57,8 +58,8 @@ func (r *rig) runHookUnderTime(w *workload, b *simhost.Bundle) error {
 	return err
 }
 
-func (r *rig) runWrapperUnderTime(w *workload, d door, b *simhost.Bundle) error {
-	config, err := r.editOnly(b, underTime(r.program(d))...)
+func (r *rig) runWrapperUnderTime(w *workload, e entryPoint, b *simhost.Bundle) error {
+	config, err := r.editOnly(b, underTime(r.program(e))...)
 	if err == nil && strings.Contains(config, "/dev/nvidiactl") == w.noRequest {
 		return fmt.Errorf("the wrapper left this spec: %s", config)
 	}
@@ -74,7 +75,7 @@ type step struct {
 var stepsLine = regexp.MustCompile(`msg="steps: ([^"]+)".* program=(\w+)`)
 
 // steps reads the debug log of some warm starts, which are not among the timed ones.
-func (r *rig) steps(d door, rounds int) (steps []step, err error) {
+func (r *rig) steps(e entryPoint, rounds int) (steps []step, err error) {
 	const log = "/tmp/gpuhook.log"
 	if err := r.WriteConfig("[log]\nlevel = 'debug'\nfile = '" + log + "'\n"); err != nil {
 		return nil, err
@@ -83,7 +84,7 @@ func (r *rig) steps(d door, rounds int) (steps []step, err error) {
 		err = cmp.Or(err, r.Do(func() error { return errors.Join(os.Remove(log), os.RemoveAll("/etc/gpuhook")) }))
 	}()
 	for range rounds {
-		if _, err := r.start(warm, d); err != nil {
+		if _, err := r.start(warm, e); err != nil {
 			return nil, err
 		}
 	}

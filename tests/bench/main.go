@@ -18,7 +18,7 @@ import (
 )
 
 type options struct {
-	// peer is the folder of the toolkit's programs.
+	// peer is the directory of the toolkit's programs.
 	peer      string
 	rounds    int
 	runtime   simhost.Runtime
@@ -45,8 +45,8 @@ func main() {
 }
 
 func parseFlags() (o options, err error) {
-	flag.StringVar(&o.peer, "peer", "", "a `folder` with the toolkit's "+strings.Join(peerPrograms, ", "))
-	flag.IntVar(&o.rounds, "rounds", 40, "how often each start is timed")
+	flag.StringVar(&o.peer, "peer", "", "a `directory` with the toolkit's "+strings.Join(peerPrograms, ", "))
+	flag.IntVar(&o.rounds, "rounds", 40, "how many times each start is timed")
 	runtime := flag.String("runtime", string(simhost.Runc), "runc, runc-1.4 or crun")
 	cgroups := flag.String("cgroups", "v1,v2", "the cgroup versions")
 	only := flag.String("only", "", "a `pattern` for the rows to measure, such as 'GPUs|shared cache'")
@@ -73,7 +73,7 @@ func parseFlags() (o options, err error) {
 func bench(out io.Writer, o options) (missed int, err error) {
 	fmt.Fprintf(out, "%s on %d CPUs, %d rounds. NVML is simulated and answers at once.\n", o.runtime, runtime.NumCPU(), o.rounds)
 	if o.peer == "" {
-		fmt.Fprintln(out, "The targets that compare with the toolkit need PEER=folder.")
+		fmt.Fprintln(out, "The targets that compare with the toolkit need PEER=directory.")
 	}
 	if len(o.workloads) > 0 {
 		missed, err = benchStarts(out, o)

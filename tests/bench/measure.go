@@ -11,34 +11,34 @@ import (
 	"github.com/gpuhook/gpuhook/tests/simhost"
 )
 
-// A cell is a workload through a door.
+// A cell of the report is one workload, started through one entry point.
 type cell struct {
 	*workload
-	door
+	entryPoint
 }
 
-// results are those of one cgroup version.
+// results holds the measurements for one cgroup version.
 type results struct {
-	doors     []door
-	wall, cpu map[cell][]time.Duration
+	entryPoints []entryPoint
+	wall, cpu   map[cell][]time.Duration
 	// nvmlInits counts the calls of nvmlInit in one run.
 	nvmlInits map[cell]int
 	// memory is the peak over all single warm starts, in bytes.
-	memory map[door]int
-	steps  map[door][]step
+	memory map[entryPoint]int
+	steps  map[entryPoint][]step
 }
 
-// burstEvery is how many rounds there are for each run of a burst, which is many starts in itself.
+// A burst takes as long as many single starts, so it runs only once in burstEvery rounds.
 const burstEvery = 10
 
 func measure(o options, cgroups simhost.Cgroups) (_ *results, err error) {
 	res := &results{
-		doors: []door{bare, shim, hook, floor},
-		wall:  map[cell][]time.Duration{}, cpu: map[cell][]time.Duration{},
-		nvmlInits: map[cell]int{}, memory: map[door]int{}, steps: map[door][]step{},
+		entryPoints: []entryPoint{bare, shim, hook, baseline},
+		wall:        map[cell][]time.Duration{}, cpu: map[cell][]time.Duration{},
+		nvmlInits: map[cell]int{}, memory: map[entryPoint]int{}, steps: map[entryPoint][]step{},
 	}
 	if o.peer != "" {
-		res.doors = append(res.doors, toolkit)
+		res.entryPoints = append(res.entryPoints, toolkit)
 	}
 	rigs := map[hostKind]*rig{}
 	for _, w := range append([]*workload{warm}, o.workloads...) {
@@ -55,13 +55,13 @@ func measure(o options, cgroups simhost.Cgroups) (_ *results, err error) {
 
 	var cells []cell
 	for _, w := range o.workloads {
-		for _, d := range res.doors {
-			if d != toolkit && d != floor || w.compared {
-				cells = append(cells, cell{w, d})
+		for _, e := range res.entryPoints {
+			if e != toolkit && e != baseline || w.withToolkit {
+				cells = append(cells, cell{w, e})
 			}
 		}
 	}
-	// Round 0 fills the page cache and the memo, and does not count.
+	// Round 0 fills the page cache and the discovery cache, and does not count.
 	for round := range o.rounds + 1 {
 		if round%10 == 1 {
 			log.Printf("cgroup %s: round %d of %d", cgroups, round, o.rounds)
@@ -71,7 +71,7 @@ func measure(o options, cgroups simhost.Cgroups) (_ *results, err error) {
 			if c.starts > 1 && round%burstEvery != 1 {
 				continue
 			}
-			s, err := rigs[c.host].start(c.workload, c.door)
+			s, err := rigs[c.host].start(c.workload, c.entryPoint)
 			if err != nil {
 				return nil, err
 			}
@@ -85,34 +85,34 @@ func measure(o options, cgroups simhost.Cgroups) (_ *results, err error) {
 
 // inspect takes the measurements that would disturb the timed starts.
 func (res *results) inspect(o options, rigs map[hostKind]*rig) (err error) {
-	for _, d := range res.doors[1:] {
-		if d == floor {
+	for _, e := range res.entryPoints[1:] {
+		if e == baseline {
 			continue
 		}
-		// In this order, so that the memo cannot have expired before the warm start.
+		// The warm start comes right after a cold one, so the discovery cache cannot have expired.
 		for _, w := range []*workload{coldBurst, cold, warm} {
-			if w == coldBurst && (d == toolkit || !slices.Contains(o.workloads, burst)) {
+			if w == coldBurst && (e == toolkit || !slices.Contains(o.workloads, burst)) {
 				continue
 			}
-			s, err := rigs[w.host].start(w, d)
+			s, err := rigs[w.host].start(w, e)
 			if err != nil {
 				return err
 			}
-			res.nvmlInits[cell{w, d}] = s.nvmlInits
+			res.nvmlInits[cell{w, e}] = s.nvmlInits
 		}
 		for _, w := range o.workloads {
-			if w.starts > 1 || w.cold || d == toolkit && !w.compared {
+			if w.starts > 1 || w.cold || e == toolkit && !w.withToolkit {
 				continue
 			}
-			peak, err := rigs[w.host].peakMemory(w, d)
+			peak, err := rigs[w.host].peakMemory(w, e)
 			if err != nil {
 				return err
 			}
-			res.memory[d] = max(res.memory[d], peak)
+			res.memory[e] = max(res.memory[e], peak)
 		}
 	}
-	for _, d := range ourDoors {
-		if res.steps[d], err = rigs[warm.host].steps(d, min(o.rounds, 15)); err != nil {
+	for _, e := range ourEntryPoints {
+		if res.steps[e], err = rigs[warm.host].steps(e, min(o.rounds, 15)); err != nil {
 			return err
 		}
 	}
@@ -130,6 +130,10 @@ func quantile(samples []time.Duration, q float64) float64 {
 	return (float64(low) + between*float64(high-low)) / float64(time.Millisecond)
 }
 
-func (res *results) median(w *workload, d door) float64 { return quantile(res.wall[cell{w, d}], 0.5) }
+func (res *results) median(w *workload, e entryPoint) float64 {
+	return quantile(res.wall[cell{w, e}], 0.5)
+}
 
-func (res *results) added(w *workload, d door) float64 { return res.median(w, d) - res.median(w, bare) }
+func (res *results) added(w *workload, e entryPoint) float64 {
+	return res.median(w, e) - res.median(w, bare)
+}

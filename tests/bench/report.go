@@ -18,24 +18,24 @@ func table(out io.Writer, title string, fill func(io.Writer)) {
 
 func (res *results) printTimes(out io.Writer, workloads []*workload) {
 	table(out, "create + start in ms: median (p95), then what that adds to bare in time and in CPU", func(out io.Writer) {
-		for _, d := range res.doors {
-			fmt.Fprintf(out, "\t%s", d)
-			if d != bare {
+		for _, e := range res.entryPoints {
+			fmt.Fprintf(out, "\t%s", e)
+			if e != bare {
 				fmt.Fprint(out, "\tadds\tCPU")
 			}
 		}
 		fmt.Fprintln(out)
 		for _, w := range workloads {
 			fmt.Fprint(out, w.name)
-			for _, d := range res.doors {
-				c := cell{w, d}
+			for _, e := range res.entryPoints {
+				c := cell{w, e}
 				if len(res.wall[c]) == 0 {
 					fmt.Fprint(out, "\t-\t-\t-")
 					continue
 				}
-				fmt.Fprintf(out, "\t%.1f (%.1f)", res.median(w, d), quantile(res.wall[c], 0.95))
-				if d != bare {
-					fmt.Fprintf(out, "\t%+.1f\t%+.1f", res.added(w, d), quantile(res.cpu[c], 0.5)-quantile(res.cpu[cell{w, bare}], 0.5))
+				fmt.Fprintf(out, "\t%.1f (%.1f)", res.median(w, e), quantile(res.wall[c], 0.95))
+				if e != bare {
+					fmt.Fprintf(out, "\t%+.1f\t%+.1f", res.added(w, e), quantile(res.cpu[c], 0.5)-quantile(res.cpu[cell{w, bare}], 0.5))
 				}
 			}
 			fmt.Fprintln(out)
@@ -61,21 +61,21 @@ func (res *results) printSteps(out io.Writer) {
 func (res *results) printTargets(out io.Writer) (missed int) {
 	table(out, "Targets", func(out io.Writer) {
 		fmt.Fprint(out, "\tlimit")
-		for _, d := range res.doors[1:] {
-			fmt.Fprintf(out, "\t%s", d)
+		for _, e := range res.entryPoints[1:] {
+			fmt.Fprintf(out, "\t%s", e)
 		}
 		fmt.Fprintln(out, "\t")
 		for _, t := range res.targets() {
 			fmt.Fprintf(out, "%s\t%.3g", t.name, t.limit)
-			for _, d := range res.doors[1:] {
-				if math.IsNaN(t.value(d)) {
+			for _, e := range res.entryPoints[1:] {
+				if math.IsNaN(t.value(e)) {
 					fmt.Fprint(out, "\t-")
 				} else {
-					fmt.Fprintf(out, "\t%.3g", t.value(d))
+					fmt.Fprintf(out, "\t%.3g", t.value(e))
 				}
 			}
 			switch {
-			case slices.ContainsFunc(ourDoors, t.missedBy):
+			case slices.ContainsFunc(ourEntryPoints, t.missedBy):
 				missed++
 				fmt.Fprintln(out, "\tMISSED")
 			case math.IsNaN(t.value(shim)):

@@ -25,7 +25,7 @@ var peerPrograms = []string{"nvidia-container-runtime", "nvidia-ctk", "nvidia-cd
 type rig struct {
 	*simhost.Host
 	runtime simhost.Runtime
-	// disk is the machine's folder behind /bundles, if there is one.
+	// disk is the machine's directory behind /bundles, if there is one.
 	disk string
 }
 
@@ -50,7 +50,7 @@ func newRig(o options, cgroups simhost.Cgroups, kind hostKind) (_ *rig, err erro
 			errs = append(errs, h.CopyIn(filepath.Join(o.peer, name), "/usr/bin/"+name))
 		}
 	}
-	// The wrappers would take runc over crun from any folder.
+	// The wrappers prefer runc to crun wherever they find it, so it has to go.
 	if o.runtime == simhost.Crun {
 		_, err := h.Sh("rm -f /usr/bin/runc /usr/sbin/runc")
 		errs = append(errs, err)
@@ -78,7 +78,7 @@ func (r *rig) mountDisk() error {
 	}
 	defer unix.Close(tree)
 	return r.Do(func() error {
-		// Private, or the host's mounts would appear on the machine.
+		// The mount must be private, or the host's mounts would appear on the machine.
 		return cmp.Or(os.Mkdir("/bundles", 0o755),
 			os.NewSyscallError("mount_setattr", unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Propagation: unix.MS_PRIVATE})),
 			os.NewSyscallError("move_mount", unix.MoveMount(tree, "", unix.AT_FDCWD, "/bundles", unix.MOVE_MOUNT_F_EMPTY_PATH)))
@@ -87,15 +87,15 @@ func (r *rig) mountDisk() error {
 
 func (r *rig) close() error { return errors.Join(r.Close(), os.RemoveAll(r.disk)) }
 
-// runtimeDir holds the runtime alone.
+// runtimeDir returns a directory that holds the chosen runtime and no other.
 func (r *rig) runtimeDir() string { return "/usr/libexec/runtimes/" + string(r.runtime) }
 
-// program is what an engine would be told to call.
-func (r *rig) program(d door) string {
-	switch d {
+// program returns the path that an engine would call as its runtime.
+func (r *rig) program(e entryPoint) string {
+	switch e {
 	case shim:
 		return simhost.BinDir + "/gpuhook-runtime"
-	case floor:
+	case baseline:
 		return idlePath
 	case toolkit:
 		return "/usr/bin/" + peerPrograms[0]
@@ -104,20 +104,20 @@ func (r *rig) program(d door) string {
 }
 
 // newBundle gives the workload a fresh layer, as an engine does for each container.
-func (r *rig) newBundle(w *workload, d door) (*simhost.Bundle, error) {
+func (r *rig) newBundle(w *workload, e entryPoint) (*simhost.Bundle, error) {
 	b, err := r.NewBundle(simhost.BundleOptions{Image: w.image})
 	if err != nil {
 		return nil, err
 	}
-	w.shape(b.Spec)
+	w.fillSpec(b.Spec)
 	var via simhost.Via
-	if d == hook {
-		via.Door = simhost.Prestart // as "docker run --gpus" registers it
+	if e == hook {
+		via.Door = simhost.Prestart // This is how "docker run --gpus" registers it.
 	}
-	if err := b.WriteSpec(via); err != nil || d != floor {
+	if err := b.WriteSpec(via); err != nil || e != baseline {
 		return b, err
 	}
-	return b, r.editForFloor(b)
+	return b, r.editForBaseline(b)
 }
 
 // editOnly runs a wrapper's create with true(1) for its runtime, and returns the spec that it left.
@@ -135,7 +135,7 @@ func (r *rig) editOnly(b *simhost.Bundle, wrapper ...string) (config string, err
 	return r.ReadFile(b.Dir + "/config.json")
 }
 
-// remove keeps the host's mount table, which each start copies, from growing.
+// remove deletes a bundle. Every start copies the host's mount table, so that must not grow.
 func (r *rig) remove(b *simhost.Bundle) error {
 	return r.Do(func() error {
 		return cmp.Or(os.NewSyscallError("unmount", unix.Unmount(b.Rootfs, 0)), os.RemoveAll(b.Dir))
@@ -149,26 +149,26 @@ type sample struct {
 }
 
 // start runs a workload once, and fails unless every container got what it should.
-func (r *rig) start(w *workload, d door) (s sample, err error) {
+func (r *rig) start(w *workload, e entryPoint) (s sample, err error) {
 	defer func() {
 		if err != nil {
-			err = fmt.Errorf("%s, %s: %w", w.name, d, err)
+			err = fmt.Errorf("%s, %s: %w", w.name, e, err)
 		}
 	}()
 	j := job{AtOnce: max(w.atOnce, 1)}
 	for range max(w.starts, 1) {
-		b, bundleErr := r.newBundle(w, d)
+		b, bundleErr := r.newBundle(w, e)
 		if bundleErr != nil {
 			return s, bundleErr
 		}
 		defer func() { err = cmp.Or(err, r.remove(b)) }()
 		call := func(args ...string) []string {
-			return slices.Concat([]string{r.program(d), "--log", b.Dir + "/log.json", "--log-format", "json"}, args, []string{b.ID})
+			return slices.Concat([]string{r.program(e), "--log", b.Dir + "/log.json", "--log-format", "json"}, args, []string{b.ID})
 		}
 		j.Containers = append(j.Containers, calls{call("create", "--bundle", b.Dir), call("start"), call("delete")})
 	}
 	err = r.Do(func() error {
-		if w.cold && slices.Contains(ourDoors, d) {
+		if w.cold && slices.Contains(ourEntryPoints, e) {
 			if err := os.RemoveAll("/run/gpuhook"); err != nil {
 				return err
 			}
@@ -182,8 +182,8 @@ func (r *rig) start(w *workload, d door) (s sample, err error) {
 		return s, err
 	}
 	for _, output := range s.Outputs {
-		if output != w.expected(d) {
-			return s, fmt.Errorf("the container printed %q, want %q", output, w.expected(d))
+		if output != w.expected(e) {
+			return s, fmt.Errorf("the container printed %q, want %q", output, w.expected(e))
 		}
 	}
 	inits, err := r.ReadFile(simgpu.InitLog)
@@ -196,7 +196,7 @@ func (r *rig) time(j job) (t timing, err error) {
 	if err != nil {
 		return t, err
 	}
-	// Only the chosen runtime may be found first.
+	// The wrappers search PATH, and must find the chosen runtime first.
 	path := "PATH=" + r.runtimeDir() + ":/usr/sbin:/usr/bin"
 	result, err := r.Run(simhost.Cmd{Args: []string{timerPath}, Env: []string{path}, Stdin: bytes.NewReader(input)})
 	if err = cmp.Or(err, result.Err()); err != nil {

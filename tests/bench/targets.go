@@ -9,12 +9,15 @@ type target struct {
 	// exact is set if a lower value is a miss too.
 	exact bool
 	// value is NaN if what it needs was not measured.
-	value func(door) float64
+	value func(entryPoint) float64
 }
 
-func (t target) missedBy(d door) bool { return t.value(d) > t.limit || t.exact && t.value(d) < t.limit }
+func (t target) missedBy(e entryPoint) bool {
+	return t.value(e) > t.limit || t.exact && t.value(e) < t.limit
+}
 
-// ratio is infinite if noise has swallowed the base, so that this is no pass.
+// ratio divides value by base. Noise can make a small base zero or negative; the
+// ratio is then infinite, so that it cannot meet a target by accident.
 func ratio(value, base float64) float64 {
 	if base <= 0 && !math.IsNaN(value) {
 		return math.Inf(1)
@@ -23,32 +26,32 @@ func ratio(value, base float64) float64 {
 }
 
 func (res *results) targets() []target {
-	ofToolkit := func(w *workload) func(door) float64 {
-		return func(d door) float64 { return ratio(res.added(w, d), res.added(w, toolkit)) }
+	ofToolkit := func(w *workload) func(entryPoint) float64 {
+		return func(e entryPoint) float64 { return ratio(res.added(w, e), res.added(w, toolkit)) }
 	}
-	ofWarm := func(w *workload) func(door) float64 {
-		return func(d door) float64 { return ratio(res.added(w, d), res.added(warm, d)) }
+	ofWarm := func(w *workload) func(entryPoint) float64 {
+		return func(e entryPoint) float64 { return ratio(res.added(w, e), res.added(warm, e)) }
 	}
-	inits := func(w *workload) func(door) float64 {
-		return func(d door) float64 {
-			if n, counted := res.nvmlInits[cell{w, d}]; counted {
+	inits := func(w *workload) func(entryPoint) float64 {
+		return func(e entryPoint) float64 {
+			if n, counted := res.nvmlInits[cell{w, e}]; counted {
 				return float64(n)
 			}
 			return math.NaN()
 		}
 	}
-	memory := func(d door) float64 {
-		if peak, measured := res.memory[d]; measured {
+	memory := func(e entryPoint) float64 {
+		if peak, measured := res.memory[e]; measured {
 			return float64(peak) / 1e6
 		}
 		return math.NaN()
 	}
 	return []target{
 		{name: "8 GPUs: added / the toolkit's", limit: 1.0 / 10, value: ofToolkit(warm)},
-		{name: "8 GPUs: added / bare time", limit: 0.4, value: func(d door) float64 { return ratio(res.added(warm, d), res.median(warm, bare)) }},
-		{name: "every capability: added / the toolkit's", limit: 1.0 / 6, value: ofToolkit(everyCap)},
+		{name: "8 GPUs: added / bare time", limit: 0.4, value: func(e entryPoint) float64 { return ratio(res.added(warm, e), res.median(warm, bare)) }},
+		{name: "every capability: added / the toolkit's", limit: 1.0 / 6, value: ofToolkit(everyCapability)},
 		{name: "no GPUs: added / the toolkit's", limit: 1.0 / 2, value: ofToolkit(noGPUs)},
-		{name: "64 starts, 16 at a time: time / bare time", limit: 1.4, value: func(d door) float64 { return ratio(res.median(burst, d), res.median(burst, bare)) }},
+		{name: "64 starts, 16 at a time: time / bare time", limit: 1.4, value: func(e entryPoint) float64 { return ratio(res.median(burst, e), res.median(burst, bare)) }},
 		{name: "5,000 libraries: added / the small image's", limit: 1.5, value: ofWarm(bigImage)},
 		{name: "80 GPUs: added / that with 8", limit: 10, value: ofWarm(manyGPUs)},
 		{name: "10 times the spec: added / the usual one's", limit: 10, value: ofWarm(bigSpec)},

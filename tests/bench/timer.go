@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The timer is a copy of this program that runs inside a host and stands for
-// the engine, so that entering the host is part of no measurement.
+// The timer is a copy of this program that runs inside a host and acts as the
+// engine, so that the time it takes to enter the host is not measured.
 const timerPath = "/usr/local/libexec/bench-timer"
 
 // A job is the timer's input.
@@ -31,7 +31,7 @@ type calls struct{ Create, Start, Delete []string }
 type timing struct {
 	// Wall runs from the first create to the end of the last start.
 	Wall time.Duration
-	// CPU is that of the calls and of the hooks that they waited for.
+	// CPU is the processor time of the calls, and of the hooks that they waited for.
 	CPU time.Duration
 	// Outputs holds what each container and its calls printed.
 	Outputs []string
@@ -123,6 +123,6 @@ func (j job) each(fn func(int, calls) error) error {
 }
 
 func contents(f *os.File) string {
-	data, _ := io.ReadAll(io.NewSectionReader(f, 0, 1<<30)) // reading memory cannot fail
+	data, _ := io.ReadAll(io.NewSectionReader(f, 0, 1<<30)) // Reading from memory cannot fail.
 	return string(data)
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/gpuhook/gpuhook/tests/simhost"
 )
 
-// idlePath is the shim and the hook of the floor, a door that does no work.
+// idlePath is an empty Go program. The baseline puts it in place of the shim and
+// the hook, to show what starting them costs.
 const idlePath = "/usr/local/libexec/idle"
 
 func (r *rig) installIdle() error {
@@ -27,14 +28,14 @@ func (r *rig) installIdle() error {
 	built := filepath.Join(dir, "idle")
 	build := exec.Command("go", "-C", checkout+"/tests", "build", "-ldflags=-s -w -X main.runtime="+r.program(bare), "-o", built, "./bench/idle")
 	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("build the floor's program: %w\n%s", err, out)
+		return fmt.Errorf("build the baseline's program: %w\n%s", err, out)
 	}
 	return r.CopyIn(built, idlePath)
 }
 
-// editForFloor has the real shim edit a spec before the clock starts, so that
-// the runtime has all the work that it has through the shim.
-func (r *rig) editForFloor(b *simhost.Bundle) error {
+// editForBaseline has the real shim edit a spec before the clock starts, so that
+// the runtime does the same work for the baseline as it does for the shim.
+func (r *rig) editForBaseline(b *simhost.Bundle) error {
 	config, err := r.editOnly(b, r.program(shim))
 	if err != nil {
 		return err
