@@ -73,25 +73,22 @@ func (b *Bundle) readPodAnnotations() {
 	}
 }
 
-// openConfig is os.Open, less the time that it takes to set up Go's poller.
+// openConfig opens a configuration, and refuses a pipe: the runtime has already
+// taken what it held, so finding it empty would prove nothing.
 func openConfig(file string) (f *os.File, size int64, err error) {
-	fd, err := -1, error(syscall.EINTR)
-	for errors.Is(err, syscall.EINTR) {
-		// Without O_NONBLOCK, a FIFO in the file's place would hang the start.
-		fd, err = syscall.Open(file, syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	// Without O_NONBLOCK, a FIFO in the file's place would hang the start.
+	if f, err = os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0); err != nil {
+		return nil, 0, err
+	}
+	info, err := f.Stat()
+	if err == nil && info.Mode().Type() == os.ModeNamedPipe {
+		err = fmt.Errorf("%s is a pipe, which is empty once it has been read; write the configuration to a file", file)
 	}
 	if err != nil {
-		return nil, 0, &os.PathError{Op: "open", Path: file, Err: err}
+		f.Close()
+		return nil, 0, err
 	}
-	var st syscall.Stat_t
-	// If either fails, reading is only slower.
-	_, _ = syscall.Fstat(fd, &st), syscall.SetNonblock(fd, false)
-	// The runtime has taken what a pipe held, and finding it empty proves nothing.
-	if st.Mode&syscall.S_IFMT == syscall.S_IFIFO {
-		syscall.Close(fd)
-		return nil, 0, fmt.Errorf("%s is a pipe, which is empty once it has been read; write the configuration to a file", file)
-	}
-	return os.NewFile(uintptr(fd), file), st.Size, nil
+	return f, info.Size(), nil
 }
 
 // NewBundle wraps a configuration that is not on disk.

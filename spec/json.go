@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 
 	"github.com/tidwall/gjson"
 )
@@ -16,16 +15,9 @@ func decode(data []byte, v any) error {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return errors.New("empty, but a JSON object is needed")
 	}
-	valid := json.Valid(data)
-	if valid {
-		if err := checkCounts(data); err != nil {
-			return err
-		}
+	if err := checkCounts(data); err != nil {
+		return err
 	}
-	if valid && len(data) <= maxFilled && fill(reflect.ValueOf(v).Elem(), gjson.ParseBytes(data)) == nil {
-		return nil
-	}
-	// Unlike fill, this says where in the document a fault is.
 	err := json.Unmarshal(data, v)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return fmt.Errorf("line %d: %w", lineAt(data, syntax.Offset), err)
@@ -43,7 +35,8 @@ func decode(data []byte, v any) error {
 // three bytes can decode to a struct fifty times that size.
 func checkCounts(data []byte) error {
 	// An entry takes at least two bytes, so a small document needs no count.
-	if len(data) <= 2*maxItems {
+	// One that is not valid is left to the decoder, which says where the fault is.
+	if len(data) <= 2*maxItems || !json.Valid(data) {
 		return nil
 	}
 	return countItems(gjson.ParseBytes(data), "{}", 0, new(int))

@@ -16,8 +16,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/gpuhook/gpuhook/nvml/internal/procfs"
 )
 
 // An entry is: magic, a checksum of the rest, the time of writing, the boot id,
@@ -106,24 +104,20 @@ func encode(key string, v any) ([]byte, error) {
 	return data, nil
 }
 
-var boot struct {
-	once sync.Once
-	id   []byte
-	err  error
-}
+var bootID = sync.OnceValues(func() ([]byte, error) { return os.ReadFile("/proc/sys/kernel/random/boot_id") })
 
 // scope returns the bytes that tie an entry to this boot, type and key, and the
 // time since boot, which counts suspends and which nobody can set.
 func scope(key string, t reflect.Type) ([]byte, time.Duration, error) {
-	boot.once.Do(func() { boot.id, boot.err = procfs.Root("/proc").BootID() })
-	if boot.err != nil {
-		return nil, 0, boot.err
+	boot, err := bootID()
+	if err != nil {
+		return nil, 0, err
 	}
 	var now unix.Timespec
 	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &now); err != nil {
 		return nil, 0, os.NewSyscallError("clock_gettime", err)
 	}
-	prefix := append(make([]byte, 0, len(boot.id)+16+len(key)), boot.id...)
+	prefix := append(make([]byte, 0, len(boot)+16+len(key)), boot...)
 	prefix = binary.BigEndian.AppendUint64(prefix, checksum(appendShape(make([]byte, 0, 512), t)))
 	prefix = binary.BigEndian.AppendUint64(prefix, uint64(len(key)))
 	return append(prefix, key...), time.Duration(now.Nano()), nil

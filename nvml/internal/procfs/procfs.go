@@ -3,7 +3,6 @@ package procfs
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -19,7 +18,7 @@ func (r Root) driver(name string) string { return string(r) + "/driver/nvidia/" 
 
 // ModuleVersion returns the running module's version, or "" if there is none.
 func (r Root) ModuleVersion() string {
-	data, _ := read(r.driver("version"))
+	data, _ := os.ReadFile(r.driver("version"))
 	line, _, _ := strings.Cut(string(data), "\n")
 	// The open and the proprietary module word this line differently.
 	for word := range strings.FieldsSeq(line) {
@@ -50,7 +49,7 @@ type Card struct {
 // so the call can take seconds, or block on a GPU that hangs.
 func (r Root) Card(address string) Card {
 	card := Card{Minor: -1}
-	data, _ := read(r.driver("gpus/" + address + "/information"))
+	data, _ := os.ReadFile(r.driver("gpus/" + address + "/information"))
 	for line := range strings.Lines(string(data)) {
 		name, value, _ := strings.Cut(line, ":")
 		value = strings.TrimSpace(value)
@@ -81,9 +80,9 @@ func (r Root) Card(address string) Card {
 // a probe and nothing else.
 func (r Root) Fingerprint() string {
 	var b strings.Builder
-	version, _ := read(r.driver("version"))
+	version, _ := os.ReadFile(r.driver("version"))
 	b.Write(version)
-	devices, _ := read(string(r) + "/devices")
+	devices, _ := os.ReadFile(string(r) + "/devices")
 	for line := range strings.Lines(string(devices)) {
 		if strings.Contains(line, "nvidia") {
 			b.WriteString(line)
@@ -114,38 +113,13 @@ func Stamp(path string) string {
 	return fmt.Sprintf("%d/%d/%d", st.Ino, st.Size, st.Ctim.Nano())
 }
 
-// BootID returns a text that is new at each boot.
-func (r Root) BootID() ([]byte, error) { return read(string(r) + "/sys/kernel/random/boot_id") }
-
-// read is os.ReadFile without the five system calls that offer a file to Go's poller.
-func read(name string) ([]byte, error) {
-	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: name, Err: err}
-	}
-	f := os.NewFile(uintptr(fd), name)
-	defer f.Close()
-	return io.ReadAll(f)
-}
-
-// list returns the sorted names in dir that start with prefix. It runs for each
-// GPU on every start, and takes fewer system calls than os.ReadDir.
-func list(dir, prefix string) []string {
-	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil
-	}
-	defer unix.Close(fd)
-	var names []string
-	var buf [4096]byte
-	for {
-		n, err := unix.ReadDirent(fd, buf[:])
-		if n <= 0 || err != nil {
-			break
+// list returns the sorted names in dir that start with prefix, or none if it cannot be read.
+func list(dir, prefix string) (names []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), prefix) {
+			names = append(names, entry.Name())
 		}
-		_, _, names = unix.ParseDirent(buf[:n], -1, names)
 	}
-	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, prefix) })
-	slices.Sort(names)
 	return names
 }
