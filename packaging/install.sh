@@ -29,7 +29,7 @@ systemd() {
 compat_links() {
 	if [ "${NVIDIA_COMPAT:-0}" != 0 ] || grep -qsx bin/nvidia-ctk "$manifest"; then
 		echo nvidia-container-runtime-hook:gpuhook-prestart nvidia-container-runtime:gpuhook-runtime \
-			nvidia-container-cli:gpuhook nvidia-ctk:gpuhook nvidia-cdi-hook:gpuhook
+			nvidia-container-cli:gpuhook nvidia-ctk:gpuhook nvidia-cdi-hook:gpuhook-prestart
 	fi
 }
 
@@ -45,7 +45,8 @@ stage() {
 	[ -z "${NVTX_DIR:-}" ] || "$here/nvtx.sh" "$NVTX_DIR" "$1/share/gpuhook/include"
 	for link in $(compat_links); do
 		old=$root/bin/${link%:*}
-		[ ! -e "$old" ] || [ "$(readlink "$old")" = "${link#*:}" ] || die "$old is not gpuhook's: remove NVIDIA's toolkit first"
+		# An earlier version may have linked the name to another of our programs.
+		[ ! -e "$old" ] || readlink "$old" | grep -Eqx 'gpuhook(-prestart|-runtime)?' || die "$old is not gpuhook's: remove NVIDIA's toolkit first"
 		ln -s "${link#*:}" "$1/bin/${link%:*}"
 	done
 }
@@ -55,7 +56,8 @@ install_all() {
 	staged=$(mktemp -d "$root/share/gpuhook/.new.XXXXXX")
 	trap 'rm -rf "$staged"' EXIT
 	stage "$staged"
-	files=$(cd "$staged" && find bin lib share ! -type d)
+	# Sorted, so that a link is replaced after the program that it will lead to.
+	files=$(cd "$staged" && find bin lib share ! -type d | sort)
 	# What an earlier version installed stays on the list.
 	touch "$manifest"
 	echo "$files" | sort -u -o "$manifest" - "$manifest"

@@ -1,5 +1,6 @@
 // Command gpuhook-prestart is the OCI hook that gives a container its NVIDIA
-// GPUs, driver libraries, NVTX headers and cache directories.
+// GPUs, driver libraries, NVTX headers and cache directories. Under the name
+// nvidia-cdi-hook it serves the hooks in other programs' CDI specs.
 //
 //go:debug updatemaxprocs=0
 package main
@@ -18,6 +19,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"github.com/gpuhook/gpuhook/cmd/internal/cdihook"
 	"github.com/gpuhook/gpuhook/cmd/internal/logging"
 	"github.com/gpuhook/gpuhook/cmd/internal/version"
 	"github.com/gpuhook/gpuhook/hook"
@@ -50,6 +52,9 @@ type arguments struct {
 }
 
 func main() {
+	if args, ok := cdihook.Arguments(os.Args); ok {
+		os.Exit(cdihook.Run(os.Args[0], args, os.Stdout))
+	}
 	started := time.Now()
 	args, err := parseArguments(os.Args[1:])
 	switch {
@@ -105,30 +110,18 @@ func run(args arguments, started time.Time) int {
 	// At createContainer the working folder is the image's root.
 	err := os.Chdir("/")
 	host := hook.Load(args.Options)
-	// crun discards a hook's output, and every runtime that of one that succeeds.
-	options := logging.Options{Level: host.Settings.Log.Level, File: host.Settings.Log.File, Syslog: logrus.WarnLevel}
 	if args.debug {
-		options.Level = "debug"
+		host.Settings.Log.Level = "debug"
 	}
-	log := logrus.NewEntry(logging.New(options))
-
 	var state spec.State
 	if err == nil {
 		state, err = readState()
-	}
-	if state.ID != "" {
-		log = log.WithField("container", state.ID)
 	}
 	var plan *hook.Plan
 	if err == nil {
 		plan, err = prepare(host, state, args, started)
 	}
-	if err != nil {
-		log.Error(err)
-		return 1
-	}
-	logging.Plan(log.WithField("program", "hook"), plan)
-	return 0
+	return logging.HookOutcome(host, state.ID, plan, err)
 }
 
 func readState() (spec.State, error) {

@@ -18,7 +18,7 @@ contents:
   - {type: symlink, src: gpuhook-runtime, dst: /usr/bin/nvidia-container-runtime}
   - {type: symlink, src: gpuhook, dst: /usr/bin/nvidia-container-cli}
   - {type: symlink, src: gpuhook, dst: /usr/bin/nvidia-ctk}
-  - {type: symlink, src: gpuhook, dst: /usr/bin/nvidia-cdi-hook}
+  - {type: symlink, src: gpuhook-prestart, dst: /usr/bin/nvidia-cdi-hook}
   - {src: licenses/copyright, dst: /usr/share/doc/gpuhook-nvidia-compat/copyright, packager: deb}
   - {src: changelog.Debian.gz, dst: /usr/share/doc/gpuhook-nvidia-compat/changelog.Debian.gz, packager: deb}
 scripts:

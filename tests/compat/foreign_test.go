@@ -154,6 +154,24 @@ func TestRightLibcudaWinsThroughAForeignSpec(t *testing.T) {
 	})
 }
 
+// nvidia-cdi-hook is a link to the hook, or to the CLI where an earlier release
+// made it. Either way its calls and those of nvidia-ctk decide on the loader together.
+func TestBothHookNamesInOneContainer(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, simhost.Options{}, nil)
+	f := toolkitSpec
+	f.env = nil // The hooks get the image's environment.
+	device := f.write(h, f.usualHooks()...) + "0"
+	for _, program := range []string{"gpuhook-prestart", "gpuhook"} {
+		h.Sh("ln -sf " + program + " " + simhost.BinDir + "/nvidia-cdi-hook")
+		h.contains(h.Sh("nvidia-cdi-hook --help"), "create-symlinks")
+		b := h.inject(h.bundle("XDG_CONFIG_HOME=.", "NVIDIA_CTK_CONFIG_FILE_PATH=/missing"), device)
+		h.Sh("cd " + b.Rootfs + "; mkdir -p ." + compatDir + "; cp -a " + simtest.AssetDir(t, assets.CUDACompat) + "/cuda-compat/libcuda.so* ." + compatDir)
+		b.Spec.Hooks.CreateContainer[1] = specs.Hook{Path: simhost.BinDir + "/nvidia-ctk", Args: []string{"nvidia-ctk", "hook", "enable-cuda-compat"}}
+		h.equal(program, b.Sh(runc, loaded("libcuda.so.1", "libnvidia-ml.so.1")), compatDir+"/libcuda.so.575.57.08\n"+f.hostFiles(h, "libnvidia-ml"))
+	}
+}
+
 func TestForeignSpecMountsAFolder(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, simhost.Options{}, nil)

@@ -47,7 +47,7 @@ func newHost(t *testing.T, o simhost.Options, change func(*simgpu.Machine)) *hos
 	}
 	h := &host{simtest.New(t, o), t, m}
 	h.Sh("cd " + simhost.BinDir + `; ln -s gpuhook-prestart nvidia-container-runtime-hook; ln -s gpuhook-runtime nvidia-container-runtime
-		for name in nvidia-container-cli nvidia-ctk nvidia-cdi-hook; do ln -s gpuhook $name; done`)
+		ln -s gpuhook-prestart nvidia-cdi-hook; for name in nvidia-container-cli nvidia-ctk; do ln -s gpuhook $name; done`)
 	return h
 }
 

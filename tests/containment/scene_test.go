@@ -47,7 +47,7 @@ type scene struct {
 
 const compatLibrary = "/usr/local/cuda/compat/libcuda.so.999.1"
 
-const makeHostFiles = `mkfifo /tmp/state /tmp/gate; ln -s /usr/local/bin/gpuhook /tmp/nvidia-cdi-hook
+const makeHostFiles = `mkfifo /tmp/state /tmp/gate; ln -s /usr/local/bin/gpuhook-prestart /tmp/nvidia-cdi-hook
 gcc -shared -nostdlib -o /tmp/compat.so -xassembler - <<'EOF'
 .section .note.cuda.fwd_compatibility,"a",@note
 .long 4, 36, 0

@@ -38,7 +38,7 @@ func TestNoLogHoldsAContainerUp(t *testing.T) {
 	t.Parallel()
 	h := simtest.New(t, simhost.Options{})
 	fullFIFO(t, h, "/tmp/full")
-	h.Sh("mkfifo /tmp/unopened /tmp/gone /tmp/read; rm /dev/log; ln -s gpuhook " + simhost.BinDir + "/nvidia-container-cli; ln -s gpuhook " + simhost.BinDir + "/nvidia-cdi-hook")
+	h.Sh("mkfifo /tmp/unopened /tmp/gone /tmp/read; rm /dev/log; ln -s gpuhook " + simhost.BinDir + "/nvidia-container-cli; ln -s gpuhook-prestart " + simhost.BinDir + "/nvidia-cdi-hook")
 	// A syslog daemon that has stopped reading.
 	h.Do(func() error {
 		address := &net.UnixAddr{Name: "/dev/log", Net: "unixgram"}
@@ -91,7 +91,7 @@ func TestNoLogHoldsAContainerUp(t *testing.T) {
 func TestMessagesAreOneShortLine(t *testing.T) {
 	t.Parallel()
 	h := simtest.New(t, simhost.Options{})
-	h.Sh("cd " + simhost.BinDir + "; ln -s gpuhook nvidia-container-cli; ln -s gpuhook nvidia-cdi-hook")
+	h.Sh("cd " + simhost.BinDir + "; ln -s gpuhook nvidia-container-cli; ln -s gpuhook-prestart nvidia-cdi-hook")
 	h.WriteConfig("log.file = '/tmp/log'")
 	long := "\x1b[2J\n" + strings.Repeat("x", 100000)
 	state := `{"id":"` + strings.Repeat("i", 100000) + `","bundle":"/` + strings.Repeat("b", 100000) + `"}`

@@ -41,7 +41,10 @@ func TestMakeInstallFromClone(t *testing.T) {
 		h.WriteConfig("# mine\n")
 		h.Sh("gpuhook configure docker --set-as-default; gpuhook configure podman; nvidia-ctk runtime configure; gpuhook cdi refresh")
 		configured := h.Sh(engineFiles)
+		// An earlier release linked this name to the CLI.
+		h.expect("cd /usr/local/bin; readlink nvidia-cdi-hook; ln -sf gpuhook nvidia-cdi-hook", "gpuhook-prestart\n")
 		h.Sh("make -C /src install")
+		h.expect("readlink /usr/local/bin/nvidia-cdi-hook", "gpuhook-prestart\n")
 		// Other copies come and go without a word to the engines.
 		h.Sh("for where in PREFIX=/opt/gpu DESTDIR=/tmp/stage; do make -C /src install uninstall $where; done")
 		h.expect(engineFiles, configured)

@@ -100,6 +100,22 @@ func Notes(log *logrus.Entry, level logrus.Level, prefix string, notes []hook.No
 	}
 }
 
+// HookOutcome logs what a hook did for a container, or why it failed, and returns
+// the hook's exit status. Warnings go to syslog too, since crun discards a hook's
+// output, and every runtime discards that of a hook that succeeds.
+func HookOutcome(host *hook.Host, containerID string, plan *hook.Plan, err error) int {
+	log := logrus.NewEntry(New(Options{Level: host.Settings.Log.Level, File: host.Settings.Log.File, Syslog: logrus.WarnLevel}))
+	if containerID != "" {
+		log = log.WithField("container", containerID)
+	}
+	if err != nil {
+		log.Error(err)
+		return 1
+	}
+	Plan(log.WithField("program", "hook"), plan)
+	return 0
+}
+
 // Plan logs a plan's warnings and, at higher levels, what was given and how long it took.
 func Plan(log *logrus.Entry, plan *hook.Plan) {
 	Notes(log, logrus.WarnLevel, "", plan.Warnings)

@@ -10,18 +10,17 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/compat"
+	"github.com/gpuhook/gpuhook/cmd/internal/cdihook"
 	"github.com/gpuhook/gpuhook/cmd/internal/version"
 )
 
 // Run runs the command line in argv, which starts with the program's name,
 // and returns the exit status: 0, 1 for a failure or 2 for bad usage.
 func Run(argv []string, stdout, stderr io.Writer) int {
-	name := filepath.Base(argv[0])
-	if args, ok := compat.HookArguments(argv); ok {
-		return runCDIHook(name, args, stdout)
+	if args, ok := cdihook.Arguments(argv); ok {
+		return cdihook.Run(argv[0], args, stdout)
 	}
-	return execute(commandNamed(name), argv[1:], stdout, stderr)
+	return execute(commandNamed(filepath.Base(argv[0])), argv[1:], stdout, stderr)
 }
 
 // Tree returns gpuhook's commands, for generating their manual.

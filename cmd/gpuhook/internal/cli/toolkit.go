@@ -1,15 +1,13 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
-	"strings"
 
-	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/gpuhook/gpuhook/cmd/internal/logging"
 	"github.com/gpuhook/gpuhook/cmd/internal/version"
-	"github.com/gpuhook/gpuhook/hook"
 )
 
 // commandNamed returns the command tree for the name that the program was run
@@ -33,21 +31,17 @@ func commandNamed(name string) *cobra.Command {
 		if !cmd.Flags().Changed("version") {
 			return cmd.Help()
 		}
-		_, err := fmt.Fprint(cmd.OutOrStdout(), versionLine(name))
+		_, err := fmt.Fprint(cmd.OutOrStdout(), version.Provides(name))
 		return err
 	}
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
-		if flag, unknown := strings.CutPrefix(err.Error(), "unknown flag: "); unknown {
-			return unsupported(flag, "")
+		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
+			return unsupported("--"+unknown.GetSpecifiedName(), "")
 		}
 		return err
 	})
 	return root
-}
-
-func versionLine(name string) string {
-	return fmt.Sprintf("%s is provided by gpuhook version %s\n", name, version.Version)
 }
 
 // unsupported is the error for something of the toolkit's that gpuhook does not do.
@@ -65,16 +59,4 @@ func unsupportedCommand(name, instead string) *cobra.Command {
 			return unsupported(fmt.Sprintf("%q", cmd.CommandPath()), instead)
 		},
 	}
-}
-
-// logAsHook reports a container's outcome as gpuhook-prestart does, since
-// runtimes hide or discard a hook's output.
-func logAsHook(host *hook.Host, plan *hook.Plan, err error) error {
-	log := logrus.NewEntry(logging.New(logging.Options{Level: host.Settings.Log.Level, File: host.Settings.Log.File, Syslog: logrus.WarnLevel}))
-	if err != nil {
-		log.Error(err)
-		return errReported
-	}
-	logging.Plan(log.WithField("program", "hook"), plan)
-	return nil
 }

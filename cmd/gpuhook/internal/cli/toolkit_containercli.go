@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/compat"
+	"github.com/gpuhook/gpuhook/cmd/internal/logging"
 	"github.com/gpuhook/gpuhook/hook"
 	"github.com/gpuhook/gpuhook/spec"
 )
@@ -104,7 +105,10 @@ func (c *containerCLI) configureCommand() *cobra.Command {
 			s.Devices.EditCgroup = s.Devices.EditCgroup && !noCgroups
 			s.Driver.ForwardCompat = s.Driver.ForwardCompat && !noCompat && compatMode != "disabled"
 			plan, err := compat.Configure(host, r, args[0], pid)
-			return logAsHook(host, plan, err)
+			if logging.HookOutcome(host, "", plan, err) != 0 {
+				return errReported
+			}
+			return nil
 		},
 	}
 	flags := cmd.Flags()

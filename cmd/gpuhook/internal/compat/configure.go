@@ -1,5 +1,6 @@
-// Package compat does what engines, scripts and other people's CDI specs expect
-// of the programs of NVIDIA's toolkit.
+// Package compat does what ctr, nerdctl and scripts expect of nvidia-container-cli.
+// It finds the bundle that such a caller does not name, and changes a container
+// only through hook.Host.Prepare.
 package compat
 
 import (
@@ -10,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/gpuhook/gpuhook/hook"
 	"github.com/gpuhook/gpuhook/spec"
@@ -43,6 +46,22 @@ func (r Request) Env(allowed []string) []string {
 		}
 	}
 	return env
+}
+
+// Plan returns the host's nodes and files that a privileged container would get
+// for a request, whatever its image. It changes nothing.
+func Plan(host *hook.Host, r Request) (*hook.Diagnosis, error) {
+	b, err := spec.NewBundle(&specs.Spec{
+		Process: &specs.Process{
+			Env:          r.Env(host.Settings.Request.AllowedCapabilities),
+			Capabilities: &specs.LinuxCapabilities{Bounding: []string{"CAP_SYS_ADMIN"}},
+		},
+		Hooks: &specs.Hooks{CreateRuntime: []specs.Hook{spec.Hook(spec.HookName, spec.CreateRuntime, r.Grant())}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return host.Diagnose(b, false)
 }
 
 // Configure prepares the container with this root and first process, as the hook would.
