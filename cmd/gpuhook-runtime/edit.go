@@ -16,7 +16,8 @@ import (
 
 // editBundle makes the container's configuration fit its request. If it asks
 // for nothing, no fault in that configuration is an error of ours.
-func editBundle(host *hook.Host, call *call, log *logrus.Entry, started time.Time) error {
+func editBundle(host *hook.Host, call *call, started time.Time) error {
+	log := newLogger(host, call)
 	config, err := findConfig(call)
 	switch {
 	case errors.Is(err, errNoConfig):

@@ -25,22 +25,15 @@ import (
 
 func main() {
 	started := time.Now()
-	host := hook.Load(hook.Options{ToolkitConfigFile: toolkitConfigOverride()})
+	// The toolkit's variable can be trusted: the shim's environment is the engine's, never the image's.
+	host := hook.Load(hook.Options{ToolkitConfigFile: os.Getenv("NVIDIA_CTK_CONFIG_FILE_PATH")})
 	runtime, err := findRuntime(host.Runtimes())
 	call := parseCall(os.Args[1:], isCrun(runtime))
-	options := logging.Options{
-		Level: host.Settings.Log.Level, File: host.Settings.Log.File,
-		RuntimeLog: call.log, RuntimeFormat: call.logFormat, Syslog: logrus.ErrorLevel,
-	}
-	if call.debug {
-		options.Level = "debug"
-	}
-	log := logrus.NewEntry(logging.New(options)).WithField("program", "shim")
-
+	// Most calls are only passed on, and need no logger.
 	if err == nil && !call.help {
 		switch call.command {
 		case "create", "run", "restore":
-			err = editBundle(host, &call, log, started)
+			err = editBundle(host, &call, started)
 		case "checkpoint":
 			err = checkCheckpoint(runtime, call)
 		}
@@ -48,13 +41,21 @@ func main() {
 	if err == nil {
 		err = fmt.Errorf("run %s: %w", runtime, syscall.Exec(runtime, append([]string{runtime}, call.args...), os.Environ()))
 	}
-	log.Error(err)
+	newLogger(host, &call).Error(err)
 	os.Exit(1)
 }
 
-// toolkitConfigOverride honours the toolkit's variable. The shim's environment
-// is the engine's, never the image's.
-func toolkitConfigOverride() string { return os.Getenv("NVIDIA_CTK_CONFIG_FILE_PATH") }
+// newLogger returns a logger that also writes where the call tells the runtime to.
+func newLogger(host *hook.Host, call *call) *logrus.Entry {
+	options := logging.Options{
+		Level: host.Settings.Log.Level, File: host.Settings.Log.File,
+		RuntimeLog: call.log, RuntimeFormat: call.logFormat, Syslog: logrus.ErrorLevel,
+	}
+	if call.debug {
+		options.Level = "debug"
+	}
+	return logging.New(options).WithField("program", "shim")
+}
 
 // checkCheckpoint refuses what would fail deep inside CRIU: the runtime tells
 // it only of the mounts in the spec, and the hook's are not there.
