@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gpuhook/gpuhook/internal/symlink"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -65,22 +66,19 @@ func physicalPath(path string) string {
 	return path
 }
 
-// namesDescriptor follows links one at a time, since the last would lead to the descriptor's file.
+// namesDescriptor reports whether file leads to an entry of /proc/PID/fd, as /dev/stdin does.
 func namesDescriptor(file string) bool {
-	const maxLinks = 40
-	for range maxLinks {
-		dir, err := filepath.EvalSymlinks(filepath.Dir(file))
-		if err == nil && strings.HasPrefix(dir, "/proc/") && filepath.Base(dir) == "fd" {
-			return true
-		}
-		if file, err = os.Readlink(file); err != nil {
-			return false
-		}
-		if !filepath.IsAbs(file) {
-			file = filepath.Join(dir, file)
-		}
+	isDescriptor := func(name string) bool {
+		return strings.HasPrefix(name, "/proc/") && filepath.Base(filepath.Dir(name)) == "fd"
 	}
-	return false
+	file, _ = filepath.Abs(file)
+	return isDescriptor(symlink.Follow(file, func(name string) (target string) {
+		// That last link would lead on to the descriptor's file.
+		if !isDescriptor(name) {
+			target, _ = os.Readlink(name)
+		}
+		return target
+	}))
 }
 
 // copyToMemory leaves nothing behind, and keeps the container's variables off the disk.

@@ -17,6 +17,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/internal/symlink"
 )
 
 // maxFile bounds what is read of a file. Any user can start a process that looks like a monitor.
@@ -129,21 +131,15 @@ func (c Container) needs(program string) bool {
 }
 
 // leadsThrough tells whether file is program, or a link that gets to its target by way of program.
-func leadsThrough(file, program string) bool {
-	const maxLinks = 40
-	wanted, err := os.Lstat(program)
-	for i := 0; err == nil && i < maxLinks; i++ {
-		if info, err := os.Lstat(file); err == nil && os.SameFile(info, wanted) {
-			return true
-		}
-		var target string
-		if target, err = os.Readlink(file); !filepath.IsAbs(target) {
-			dir, _ := filepath.Split(file)
-			target = dir + target
-		}
-		file = target
-	}
-	return false
+func leadsThrough(file, program string) (passed bool) {
+	wanted, _ := os.Lstat(program)
+	symlink.Follow(file, func(name string) string {
+		info, _ := os.Lstat(name)
+		passed = passed || os.SameFile(info, wanted)
+		target, _ := os.Readlink(name)
+		return target
+	})
+	return passed
 }
 
 // flag returns the word after the first of a process's arguments that is one of names.

@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/internal/symlink"
 )
 
 // maxFileSize is far above any engine's settings; containerd's full default is 10 kB.
@@ -39,29 +41,14 @@ func readFile(path string) ([]byte, error) {
 
 // resolve follows the links in an absolute path whose end may not exist yet.
 // We replace what a link points to, never the link.
-func resolve(path string) (string, error) { return resolveWithin(path, 40) }
-
-func resolveWithin(path string, links int) (string, error) {
-	if links == 0 {
-		return "", unix.ELOOP
-	}
-	resolved, err := filepath.EvalSymlinks(path)
-	if !errors.Is(err, fs.ErrNotExist) {
+func resolve(path string) (string, error) {
+	if resolved, err := filepath.EvalSymlinks(path); !errors.Is(err, fs.ErrNotExist) {
 		return resolved, err
 	}
-	dir, err := resolveWithin(filepath.Dir(path), links)
-	if err != nil {
-		return "", err
-	}
-	path = filepath.Join(dir, filepath.Base(path))
-	target, err := os.Readlink(path)
-	if err != nil {
-		return path, nil //nolint:nilerr // missing, rather than a dangling link
-	}
-	if !filepath.IsAbs(target) {
-		target = filepath.Join(dir, target)
-	}
-	return resolveWithin(target, links-1)
+	return symlink.Follow(path, func(name string) string {
+		target, _ := os.Readlink(name) // It is empty for a missing file too.
+		return target
+	}), nil
 }
 
 // stagingPath is where a file's next content waits. The name is fixed, which
