@@ -32,7 +32,21 @@ type GPU struct {
 	MIG               []MIGDevice `json:"mig,omitempty"`
 	// Error, if set, says why the GPU cannot be used and what to do.
 	Error string `json:"error,omitempty"`
+	// Fault classifies Error, where a caller can act on its cause.
+	// It is exported for gpuhook's own commands.
+	Fault Fault `json:"-"`
 }
+
+// Fault is the cause of a GPU's Error. It is exported for gpuhook's own commands.
+type Fault string
+
+// The causes that are told apart. Any other is the empty Fault.
+const (
+	// FaultPermission means that the node's mode or the device cgroup keeps this user out.
+	FaultPermission Fault = "permission"
+	// FaultNeedsReset means that the GPU is lost, hangs or crashes NVML.
+	FaultNeedsReset Fault = "needsReset"
+)
 
 // MIGDevice is one compute instance of a partitioned GPU.
 type MIGDevice struct {

@@ -48,6 +48,8 @@ type Probe struct {
 type report struct {
 	wire.Header
 	Inventory
+	// Faults has the Fault of each GPU, which a GPU's own JSON leaves out.
+	Faults []Fault `json:"faults"`
 }
 
 // Run asks NVML. A GPU that fails, hangs or crashes the library is no error: it
@@ -123,6 +125,9 @@ func (p Probe) ask() *report {
 	case r.Version != wire.Version:
 		return failed(wire.Failf(wire.Other, "%s prints format %d, not %d: install all of gpuhook's programs from one release",
 			argv[0], r.Version, wire.Version))
+	}
+	for i := range min(len(r.GPUs), len(r.Faults)) {
+		r.GPUs[i].Fault = r.Faults[i]
 	}
 	return &r
 }

@@ -23,7 +23,7 @@ func (s *session) gpu(index int) nvml.GPU {
 	switch {
 	case ret == gonvml.SUCCESS:
 	case broken(ret):
-		g.Error = quote(ret) + ": reset it (nvidia-smi --gpu-reset) or reboot"
+		g.Error, g.Fault = quote(ret)+": reset it (nvidia-smi --gpu-reset) or reboot", nvml.FaultNeedsReset
 	case forbidden(ret):
 		g.Error = quote(ret) + ": check its node's mode and group, and the device cgroup"
 	default:

@@ -61,7 +61,8 @@ func (s *session) load(path string) (string, *wire.Failure) {
 	name := cmp.Or(path, soname)
 	s.file = dl.New(name, dl.RTLD_LAZY|dl.RTLD_GLOBAL)
 	if err := s.file.Open(); err != nil {
-		// A missing dependency is reported under its own name.
+		// dlopen gives no errno, so its text is all that tells a missing library from a
+		// broken one. It reports a missing dependency under that dependency's name.
 		absent := strings.HasPrefix(err.Error(), soname+": cannot open shared object file: No such file")
 		if path != "" {
 			_, err := os.Stat(path)

@@ -65,7 +65,8 @@ func Work(library string, from int) error {
 	opening := l.open(library)
 	err = out.Encode(opening)
 	for i := from; i < opening.Count && err == nil; i++ {
-		err = out.Encode(l.gpu(i))
+		gpu := l.gpu(i)
+		err = out.Encode(survey.Answer{GPU: gpu, Fault: gpu.Fault})
 	}
 	return err
 }

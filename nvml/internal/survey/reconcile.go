@@ -36,12 +36,14 @@ func (h Host) reconcile(gpus []nvml.GPU, wait time.Duration) []nvml.GPU {
 		}
 		g := nvml.GPU{Minor: card.Minor, UUID: card.UUID, Name: card.Model, PCIAddress: unclaimed[i]}
 		node := fmt.Sprint("/dev/nvidia", card.Minor)
-		obstacle := h.Obstacle(node)
+		if g.Error = h.Obstacle(node); g.Error != "" {
+			g.Fault = nvml.FaultPermission
+		}
 		if n := nameless(gpus, g.PCIAddress, addresses); n >= 0 && !h.confined(node) {
-			g.Index, g.Error = gpus[n].Index, cmp.Or(obstacle, gpus[n].Error)
+			g.Index, g.Error, g.Fault = gpus[n].Index, cmp.Or(g.Error, gpus[n].Error), cmp.Or(g.Fault, gpus[n].Fault)
 			gpus[n] = g
 		} else if card.Minor < 0 || h.exists(node) { // In a container, /proc also lists other containers' GPUs.
-			g.Error = cmp.Or(obstacle, "the kernel module drives it but NVML does not list it: see dmesg, then reboot")
+			g.Error = cmp.Or(g.Error, "the kernel module drives it but NVML does not list it: see dmesg, then reboot")
 			hidden = append(hidden, g)
 		}
 	}

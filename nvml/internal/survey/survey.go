@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/gpuhook/gpuhook/nvml"
@@ -12,17 +13,25 @@ import (
 	"github.com/gpuhook/gpuhook/nvml/internal/wire"
 )
 
-// Opening is the first value that a worker prints. Its nvml.GPU values follow.
+// Opening is the first value that a worker prints. An Answer for each GPU follows.
 type Opening struct {
 	Library, DriverVersion, CUDAVersion string
 	Count                               int
 	Failure                             *wire.Failure
 }
 
+// Answer is what a worker prints for one GPU. A GPU's own JSON leaves its Fault out.
+type Answer struct {
+	nvml.GPU
+	Fault nvml.Fault `json:"fault,omitempty"`
+}
+
 // Report is what gpuhook-nvml prints.
 type Report struct {
 	wire.Header
 	*nvml.Inventory
+	// Faults has the Fault of each GPU, or is empty if no GPU has one.
+	Faults []nvml.Fault `json:"faults,omitempty"`
 }
 
 // Survey is one attempt to list the GPUs.
@@ -51,8 +60,12 @@ func (s Survey) Run() Report {
 		worker, next := s.start(len(gpus), min(restart, time.Until(deadline)))
 		switch {
 		case next.Failure != nil:
+			var fault nvml.Fault
+			if next.Failure.Kind == wire.Permission {
+				fault = nvml.FaultPermission
+			}
 			for len(gpus) < count {
-				gpus = append(gpus, failed(len(gpus), "NVML did not start again after another GPU failed: %v", next.Failure))
+				gpus = append(gpus, failed(len(gpus), fault, "NVML did not start again after another GPU failed: %v", next.Failure))
 			}
 		case next.Count != count:
 			// NVML has dropped a GPU and renumbered the others: begin again.
@@ -63,7 +76,13 @@ func (s Survey) Run() Report {
 		}
 	}
 	gpus = s.Host.reconcile(gpus, max(min(time.Until(deadline), s.Timeout/8), 300*time.Millisecond))
-	return Report{header, &nvml.Inventory{DriverVersion: first.DriverVersion, CUDAVersion: first.CUDAVersion, GPUs: gpus}}
+	report := Report{Header: header, Inventory: &nvml.Inventory{DriverVersion: first.DriverVersion, CUDAVersion: first.CUDAVersion, GPUs: gpus}}
+	if slices.ContainsFunc(gpus, func(g nvml.GPU) bool { return g.Fault != "" }) {
+		for _, g := range gpus {
+			report.Faults = append(report.Faults, g.Fault)
+		}
+	}
+	return report
 }
 
 // start returns a worker whose NVML is up, or else an Opening with a Failure.
@@ -91,23 +110,24 @@ func (s Survey) collect(worker *child.Process, gpus []nvml.GPU, count int, deadl
 	for len(gpus) < count {
 		// However many GPUs hang, time is left for those after them.
 		patience := min(s.Timeout/4, time.Until(deadline)/2).Round(time.Millisecond)
-		var g nvml.GPU
-		err := worker.Next(&g, time.Now().Add(patience))
+		var answer Answer
+		err := worker.Next(&answer, time.Now().Add(patience))
 		if err == nil {
-			gpus = append(gpus, g)
+			answer.GPU.Fault = answer.Fault
+			gpus = append(gpus, answer.GPU)
 			continue
 		}
 		worker.Stop(false)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return append(gpus, failed(len(gpus), "it did not answer within %v: if it hangs, reset it (nvidia-smi --gpu-reset) or reboot; "+
+			return append(gpus, failed(len(gpus), nvml.FaultNeedsReset, "it did not answer within %v: if it hangs, reset it (nvidia-smi --gpu-reset) or reboot; "+
 				"if it is slow, %s", patience, wire.SlowAdvice))
 		}
-		return append(gpus, failed(len(gpus), "NVML crashed on it (%v): see dmesg, then reset it (nvidia-smi --gpu-reset) or reboot", err))
+		return append(gpus, failed(len(gpus), nvml.FaultNeedsReset, "NVML crashed on it (%v): see dmesg, then reset it (nvidia-smi --gpu-reset) or reboot", err))
 	}
 	worker.Stop(true)
 	return gpus
 }
 
-func failed(index int, format string, args ...any) nvml.GPU {
-	return nvml.GPU{Index: index, Minor: -1, Error: fmt.Sprintf(format, args...)}
+func failed(index int, fault nvml.Fault, format string, args ...any) nvml.GPU {
+	return nvml.GPU{Index: index, Minor: -1, Fault: fault, Error: fmt.Sprintf(format, args...)}
 }

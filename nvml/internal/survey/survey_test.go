@@ -59,12 +59,12 @@ func TestReconcile(t *testing.T) {
 		},
 		"information blocks": {
 			[]string{"", "", "blocks"},
-			[]nvml.GPU{{PCIAddress: "a"}, {Index: 1, PCIAddress: "b", Minor: 1}, failed(2, "hung")},
+			[]nvml.GPU{{PCIAddress: "a"}, {Index: 1, PCIAddress: "b", Minor: 1}, failed(2, nvml.FaultNeedsReset, "hung")},
 			[]string{"0 a 0 ", "1 b 1 ", "2 c -1 hung"},
 		},
 		"unlisted, healthy, lost": {
 			[]string{"Device Minor: 0", "", "Device Minor: 2"},
-			[]nvml.GPU{b, failed(1, "lost")},
+			[]nvml.GPU{b, failed(1, nvml.FaultNeedsReset, "lost")},
 			[]string{"0 a 0 the kernel", "1 b 1 ", "2 c 2 lost"},
 		},
 		"no addresses in NVML": {[]string{"Device Minor: 0"}, []nvml.GPU{{Minor: -1}}, []string{"0  -1 "}},
@@ -93,5 +93,15 @@ func TestWorkerIsReplaced(t *testing.T) {
 		if got := summary(s.Run().GPUs); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
+	}
+}
+
+func TestFaultsAreReportedByIndex(t *testing.T) {
+	s := Survey{Host: host(t, "", "", "Device Minor: 2"), Timeout: time.Minute, Worker: func(int) []string {
+		// The third GPU takes the worker down.
+		return []string{"/bin/sh", "-c", `echo '{"Count":3}{"pciAddress":"a"}{"index":1,"pciAddress":"b","error":"x","fault":"permission"}'`}
+	}}
+	if got, want := s.Run().Faults, []nvml.Fault{"", nvml.FaultPermission, nvml.FaultNeedsReset}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -49,7 +49,7 @@ func movesDriver(h *hook.Host) bool { return cmp.Or(h.Settings.Driver.Root, "/")
 func (v *visit) checkNVML(found *hook.Survey) {
 	inventory, err := found.Inventory, found.InventoryError
 	switch {
-	case errors.Is(err, nvml.ErrPermission) && os.Geteuid() != 0:
+	case errors.Is(err, nvml.ErrPermission) && plainUser():
 		v.unseen("gpu", "the GPUs, which root can see: %v", err)
 		return
 	case err != nil && v.lacks("gpuhook-nvml"): // The check of the programs has the cause and the fix.
@@ -92,9 +92,7 @@ func (v *visit) checkNVML(found *hook.Survey) {
 }
 
 // forbidden tells a GPU that this user may not open from one that has failed.
-func forbidden(gpu nvml.GPU) bool {
-	return os.Geteuid() != 0 && strings.Contains(gpu.Error, "no permission")
-}
+func forbidden(gpu nvml.GPU) bool { return plainUser() && gpu.Fault == nvml.FaultPermission }
 
 func (v *visit) seesEveryGPU() bool {
 	inventory, err := v.host.Inventory()
@@ -106,7 +104,7 @@ func (v *visit) checkGPU(gpu nvml.GPU) (works bool) {
 	switch {
 	case forbidden(gpu):
 		v.unseen("gpu", "%s, which root can see: %s", name, gpu.Error)
-	case strings.Contains(gpu.Error, "--gpu-reset"):
+	case gpu.Fault == nvml.FaultNeedsReset:
 		v.fail("gpu", fmt.Sprint("sudo nvidia-smi --gpu-reset --id=", cmp.Or(gpu.PCIAddress, fmt.Sprint(gpu.Index))), "%s has failed: %s", name, gpu.Error)
 	case gpu.Error != "":
 		v.fail("gpu", kernelLog, "%s has failed: %s", name, gpu.Error)

@@ -115,7 +115,7 @@ func (e *engine) reportUnregistered() {
 // checkHookEngines checks the engines that have no daemon which can be asked.
 func (v *visit) checkHookEngines(context.Context) {
 	if findProgram("podman") != "" {
-		v.readEngine(engines.Podman, os.Geteuid() != 0).checkRegistered()
+		v.readEngine(engines.Podman, plainUser()).checkRegistered()
 	}
 	if findProgram("crio") != "" {
 		v.readEngine(engines.CRIO, false).checkRegistered()

@@ -1,21 +1,27 @@
 package doctor
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhook/gpuhook/internal/advice"
 )
 
-// splitAdvice parts an error that ends in `; run "COMMAND"`. Any other gets the fix given.
+// splitAdvice separates an error from the command that cures it. An error that
+// carries no command gets the one in otherwise.
 func splitAdvice(err error, otherwise string) (message, fix string) {
-	message, command, found := strings.Cut(err.Error(), `; run "`)
-	if command, closed := strings.CutSuffix(command, `"`); found && closed {
-		return message, command
+	if cure, ok := errors.AsType[*advice.Error](err); ok {
+		return strings.Replace(err.Error(), cure.Error(), cure.Err.Error(), 1), cure.Command
 	}
 	return err.Error(), otherwise
 }
+
+// plainUser reports whether doctor lacks root's access to files and devices.
+func plainUser() bool { return os.Geteuid() != 0 }
 
 // quote makes a path one word for a shell.
 func quote(word string) string {
@@ -26,7 +32,7 @@ func quote(word string) string {
 }
 
 func edit(file string) string {
-	if os.Geteuid() != 0 && unix.Access(file, unix.W_OK) == nil {
+	if plainUser() && unix.Access(file, unix.W_OK) == nil {
 		return "${EDITOR:-vi} " + quote(file)
 	}
 	return "sudoedit " + quote(file)

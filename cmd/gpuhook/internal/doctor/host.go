@@ -23,13 +23,10 @@ const settingsFile = "/etc/gpuhook/config.toml"
 func (v *visit) checkSettings(context.Context) {
 	s, err := &v.host.Settings, v.settingsError
 	switch {
-	case errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0:
+	case errors.Is(err, fs.ErrPermission) && plainUser():
 		v.unseen("settings", "%v; the other checks assume the defaults", err)
 	case err != nil:
-		file := cmp.Or(s.File, settingsFile)
-		if s.ToolkitFile != "" && strings.Contains(err.Error(), s.ToolkitFile) {
-			file = s.ToolkitFile
-		}
+		file := cmp.Or(v.fileThatSets(func(h *hook.Host) bool { return h.SettingsError != nil }), settingsFile)
 		fix := edit(file)
 		if _, err := os.Stat(file); err != nil {
 			// There is nothing to edit. This shows each symlink on the way to the file.
@@ -48,13 +45,14 @@ func (v *visit) checkSettings(context.Context) {
 		v.warn("settings", edit(cmp.Or(s.File, settingsFile)), "[request] environment is %q, so a container that may not ask by --gpus or NVIDIA_VISIBLE_DEVICES "+
 			"starts without a GPU, and only a log says why; to refuse it with the reason, set refuse-ignored = true under [request]", r.Environment)
 	}
-	if off := func(h *hook.Host) bool { return !h.Settings.Devices.EditCgroup }; off(v.host) && os.Geteuid() == 0 {
+	if off := func(h *hook.Host) bool { return !h.Settings.Devices.EditCgroup }; off(v.host) && !plainUser() {
 		v.warn("settings", edit(v.fileThatSets(off)), "[devices] edit-cgroup is off, or the toolkit's no-cgroups is on, so under the hook alone "+
 			"containers get \"NVML: Unknown Error\"; rootless engines do not need that setting")
 	}
 }
 
-// fileThatSets returns the toolkit's file if that alone has a setting, and else ours.
+// fileThatSets returns the toolkit's file if a setting or a fault shows when only
+// that file is read, and otherwise gpuhook's own.
 func (v *visit) fileThatSets(isSet func(*hook.Host) bool) string {
 	s := &v.host.Settings
 	if s.ToolkitFile != "" && isSet(hook.Load(hook.Options{ConfigFile: os.DevNull, ToolkitConfigFile: s.ToolkitFile})) {
@@ -139,7 +137,7 @@ func (v *visit) checkCDI(context.Context) {
 		switch {
 		case s.Broken != "":
 			v.fail("cdi", renew, "engines cannot read %s: %s", s.File, s.Broken)
-		case s.Ours && s.Stale != "" && os.Geteuid() != 0 && !v.seesEveryGPU():
+		case s.Ours && s.Stale != "" && plainUser() && !v.seesEveryGPU():
 			v.unseen("cdi", "whether %s fits the GPUs, which root can see", s.File)
 		case s.Stale != "":
 			v.fail("cdi", renew, "%s is stale: %s", s.File, s.Stale)

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -37,8 +38,10 @@ func explainJSON(text string, err error) error {
 	}
 	at := max(int(syntax.Offset)-1, 0)
 	before := strings.TrimRight(text[:at], jsonSpace)
+	// Unlike Unmarshal, a Decoder has an error of its own for a text that is cut short.
+	streamErr := json.NewDecoder(strings.NewReader(text)).Decode(new(json.RawMessage))
 	switch r, _ := utf8.DecodeRuneInString(text[at:]); {
-	case strings.HasPrefix(syntax.Error(), "unexpected end"):
+	case errors.Is(streamErr, io.ErrUnexpectedEOF):
 		err = errors.New("the file ends before its last closing brace")
 	case r == '/' || r == '#':
 		err = errors.New("JSON allows no comments")
