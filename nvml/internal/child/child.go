@@ -4,11 +4,13 @@ package child
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"runtime"
 	"syscall"
 	"time"
@@ -22,41 +24,35 @@ const (
 
 // Process is a running program. Stop must be called.
 type Process struct {
-	process        *os.Process
+	cmd            exec.Cmd
 	stdout, stderr *os.File
 	values         *json.Decoder
 	complaint      chan string
 	exited         chan struct{}
-	state          *os.ProcessState // Set before exited is closed.
 }
 
 // Start runs argv in "/" with a fixed environment. It is killed if we die.
 func Start(argv ...string) (*Process, error) {
-	null, err := os.Open(os.DevNull)
-	if err != nil {
-		return nil, err
-	}
-	defer null.Close()
-	// Pipes of its own: a stuck child that held ours would hold up the runtime.
-	outR, outW, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
+	// The child gets pipes of its own: if it were stuck holding ours, it would hold up the runtime.
+	outR, outW, outErr := os.Pipe()
+	errR, errW, errErr := os.Pipe()
 	defer outW.Close()
-	errR, errW, err := os.Pipe()
-	if err != nil {
-		outR.Close()
-		return nil, err
-	}
 	defer errW.Close()
-
 	p := &Process{
+		cmd: exec.Cmd{
+			Path: argv[0], Args: argv, Dir: "/", Env: []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL=C"},
+			Stdout: outW, Stderr: errW, SysProcAttr: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
+		},
 		stdout: outR, stderr: errR, values: json.NewDecoder(io.LimitReader(outR, maxOutput)),
 		complaint: make(chan string, 1), exited: make(chan struct{}),
 	}
-	started := make(chan error)
-	go p.run(argv, []*os.File{null, outW, errW}, started)
-	if err := <-started; err != nil {
+	err := cmp.Or(outErr, errErr)
+	if err == nil {
+		started := make(chan error)
+		go p.run(started)
+		err = <-started
+	}
+	if err != nil {
 		outR.Close()
 		errR.Close()
 		return nil, err
@@ -65,20 +61,14 @@ func Start(argv ...string) (*Process, error) {
 	return p, nil
 }
 
-func (p *Process) run(argv []string, files []*os.File, started chan<- error) {
+func (p *Process) run(started chan<- error) {
 	// Pdeathsig fires when the forking thread ends, so hold on to that thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	var err error
-	p.process, err = os.StartProcess(argv[0], argv, &os.ProcAttr{
-		Dir:   "/",
-		Env:   []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL=C"},
-		Files: files,
-		Sys:   &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
-	})
+	err := p.cmd.Start()
 	started <- err
 	if err == nil {
-		p.state, _ = p.process.Wait() // A nil state prints, and is only printed.
+		_ = p.cmd.Wait() // Next reports how it ended.
 		close(p.exited)
 	}
 }
@@ -110,11 +100,11 @@ func (p *Process) Next(v any, deadline time.Time) error {
 	select {
 	case line := <-p.complaint:
 		if line != "" {
-			return fmt.Errorf("%v: %s", p.state, line)
+			return fmt.Errorf("%v: %s", p.cmd.ProcessState, line)
 		}
 	case <-time.After(grace):
 	}
-	return fmt.Errorf("%v, with no answer", p.state)
+	return fmt.Errorf("%v, with no answer", p.cmd.ProcessState)
 }
 
 func (p *Process) wait() bool {
@@ -130,7 +120,7 @@ func (p *Process) wait() bool {
 // by itself. A program that survives SIGKILL is left behind.
 func (p *Process) Stop(finished bool) {
 	if !finished || !p.wait() {
-		_ = p.process.Kill() // It may have exited.
+		_ = p.cmd.Process.Kill() // It may have exited.
 		p.wait()
 	}
 	p.stdout.Close()

@@ -27,8 +27,8 @@ const (
 // Dirs returns the folders in which engines look for specs. The later one wins.
 func Dirs() []string { return []string{"/etc/cdi", filepath.Dir(RefreshedFile)} }
 
-// Spec returns the spec for a host's devices, at the lowest version that can hold it.
-func Spec(host *hook.CDI) (*cdispec.Spec, error) {
+// newSpec returns the spec for a host's devices, at the lowest version that can hold it.
+func newSpec(host *hook.CDI) (*cdispec.Spec, error) {
 	s := &cdispec.Spec{Kind: Kind, ContainerEdits: cdispec.ContainerEdits{
 		// This keeps any other hook from acting on the image's value.
 		Env:         []string{"NVIDIA_VISIBLE_DEVICES=void"},
@@ -56,8 +56,12 @@ func deviceNodes(paths []string) []*cdispec.DeviceNode {
 	return nodes
 }
 
-// Encode returns a spec as "json" or "yaml".
-func Encode(s *cdispec.Spec, format string) ([]byte, error) {
+// Encode returns the spec for a host's devices as "json" or "yaml".
+func Encode(host *hook.CDI, format string) ([]byte, error) {
+	s, err := newSpec(host)
+	if err != nil {
+		return nil, err
+	}
 	if format == "yaml" {
 		return yaml.Marshal(s)
 	}
@@ -108,13 +112,13 @@ func Refresh(host *hook.Host) (result string, omitted []string, err error) {
 	if err != nil {
 		return "", nil, err
 	}
-	s, err := Spec(devices)
+	data, err := Encode(devices, "json")
 	if err != nil {
 		return "", nil, err
 	}
-	data, err := Encode(s, "json")
-	if err != nil {
-		return "", nil, err
+	names := 0
+	for _, d := range devices.Devices {
+		names += len(d.Names)
 	}
-	return fmt.Sprintf("Wrote %s, with %d names of devices.", RefreshedFile, len(s.Devices)), devices.Omitted, Write(RefreshedFile, data)
+	return fmt.Sprintf("Wrote %s, with %d names of devices.", RefreshedFile, names), devices.Omitted, Write(RefreshedFile, data)
 }

@@ -1,10 +1,10 @@
 package cdi
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -43,7 +43,7 @@ func Inspect(host *hook.Host, dirs []string) []Status {
 		if err != nil {
 			return nil, err
 		}
-		return Spec(devices)
+		return newSpec(devices)
 	})
 	var all []Status
 	for _, file := range definers(dirs) {
@@ -118,10 +118,7 @@ func missingPart(s *cdispec.Spec) string {
 			paths = append(paths, h.Path)
 		}
 		for _, n := range e.DeviceNodes {
-			path := n.Path
-			if n.HostPath != "" {
-				path = n.HostPath
-			}
+			path := cmp.Or(n.HostPath, n.Path)
 			paths = append(paths, path)
 			var st unix.Stat_t
 			if n.Major != 0 && unix.Stat(path, &st) == nil && st.Rdev != unix.Mkdev(uint32(n.Major), uint32(n.Minor)) {
@@ -162,16 +159,13 @@ func difference(old, now *cdispec.Spec) string {
 
 // Devices returns the names that an engine would resolve from dirs, of any
 // kind, and what it would find wrong there.
-func Devices(dirs []string) (names []string, problems []error) {
+func Devices(dirs []string) (names, problems []string) {
 	cache, _ := cdi.NewCache(cdi.WithSpecDirs(dirs...), cdi.WithAutoRefresh(false)) // Its error is always nil.
-	seen := map[string]error{}
 	for _, errs := range cache.GetErrors() {
 		for _, err := range errs {
-			seen[err.Error()] = err
+			problems = append(problems, err.Error())
 		}
 	}
-	for _, message := range slices.Sorted(maps.Keys(seen)) {
-		problems = append(problems, seen[message])
-	}
-	return cache.ListDevices(), problems
+	slices.Sort(problems)
+	return cache.ListDevices(), slices.Compact(problems) // A conflict is listed under both of its files.
 }

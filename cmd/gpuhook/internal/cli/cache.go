@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +14,7 @@ import (
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
+	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/page"
 	"github.com/gpuhook/gpuhook/hook"
 )
 
@@ -69,9 +69,7 @@ func writeCachesJSON(w io.Writer, store string, caches []hook.SharedCache) error
 	for _, c := range caches {
 		entries = append(entries, entry{c.ID(), c})
 	}
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(struct {
+	return page.JSON(w, struct {
 		Version int     `json:"version"`
 		Store   string  `json:"store"`
 		Caches  []entry `json:"caches"`

@@ -60,11 +60,7 @@ func generateCDI(cmd *cobra.Command, output, format string) error {
 		return err
 	}
 	printWarnings(cmd, devices.Omitted...)
-	s, err := cdi.Spec(devices)
-	if err != nil {
-		return err
-	}
-	data, err := cdi.Encode(s, format)
+	data, err := cdi.Encode(devices, format)
 	if err != nil {
 		return err
 	}
@@ -98,9 +94,7 @@ broken, stale or in conflict with another gets a warning.`,
 			for _, name := range names {
 				fmt.Fprintln(cmd.OutOrStdout(), name)
 			}
-			for _, problem := range problems {
-				printWarnings(cmd, problem.Error())
-			}
+			printWarnings(cmd, problems...)
 			for _, s := range cdi.Inspect(hook.Load(hook.Options{}), dirs) {
 				if s.Stale != "" {
 					printWarnings(cmd, fmt.Sprintf("%s is stale: %s", s.File, s.Stale))

@@ -29,11 +29,7 @@ are those of the rootless engine.`,
 			if req.Engine, err = engineArgument(args); err != nil {
 				return err
 			}
-			host, err := engines.LocalHost()
-			if err != nil {
-				return err
-			}
-			return configure(cmd, host, req)
+			return configure(cmd, req)
 		},
 	}
 	flags := cmd.Flags()
@@ -43,22 +39,17 @@ are those of the rootless engine.`,
 	return cmd
 }
 
-func configure(cmd *cobra.Command, host engines.Host, req engines.Request) error {
-	report, err := host.Configure(req)
-	printEngineReport(cmd, report, req.DryRun)
-	if err == nil {
-		warnOfSettings(cmd)
+func configure(cmd *cobra.Command, req engines.Request) error {
+	if err := editEngines(cmd, req.DryRun, func(h engines.Host) (engines.Report, error) { return h.Configure(req) }); err != nil {
+		return err
 	}
-	return err
-}
-
-// warnOfSettings tells the administrator now what containers would only meet later.
-func warnOfSettings(cmd *cobra.Command) {
+	// Tell the administrator now what containers would only meet later.
 	host := hook.Load(hook.Options{})
 	printWarnings(cmd, host.Settings.Notes...)
 	if host.SettingsError != nil {
 		printWarnings(cmd, fmt.Sprintf("GPU requests will be refused: %v", host.SettingsError))
 	}
+	return nil
 }
 
 func engineNames() []string {
@@ -80,14 +71,21 @@ func engineArgument(args []string) (engines.Engine, error) {
 	return engine, nil
 }
 
-// printEngineReport keeps a dry run's standard output to the diff alone.
-func printEngineReport(cmd *cobra.Command, report engines.Report, dryRun bool) {
+// editEngines runs an edit of the engines' files and prints its report. A dry
+// run's standard output is the diff alone.
+func editEngines(cmd *cobra.Command, dryRun bool, edit func(engines.Host) (engines.Report, error)) error {
+	host, err := engines.LocalHost()
+	if err != nil {
+		return err
+	}
+	report, err := edit(host)
 	if dryRun {
 		fmt.Fprint(cmd.OutOrStdout(), report.Diff())
 	} else {
 		fmt.Fprint(cmd.OutOrStdout(), report.Summary())
 	}
 	printWarnings(cmd, report.Warnings...)
+	return err
 }
 
 func printWarnings(cmd *cobra.Command, warnings ...string) {

@@ -1,13 +1,13 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/page"
 	"github.com/gpuhook/gpuhook/hook"
 	"github.com/gpuhook/gpuhook/nvml"
 )
@@ -41,9 +41,7 @@ func writeInventoryJSON(w io.Writer, inventory *nvml.Inventory) error {
 	if inventory.GPUs == nil {
 		inventory.GPUs = []nvml.GPU{}
 	}
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(struct {
+	return page.JSON(w, struct {
 		Version int `json:"version"`
 		*nvml.Inventory
 	}{1, inventory})

@@ -47,26 +47,31 @@ func containerCLICommand() *cobra.Command {
 	return root
 }
 
-func (c *containerCLI) load() (*hook.Host, error) {
-	if c.ldcache != "/etc/ld.so.cache" {
-		return nil, unsupported("--ldcache="+c.ldcache, "name the driver's folders in [driver] library-dirs")
+// withHost returns a RunE that loads the settings, applies the flags before the command to them, and calls run.
+func (c *containerCLI) withHost(run func(*cobra.Command, *hook.Host, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) (err error) {
+		if c.ldcache != "/etc/ld.so.cache" {
+			return unsupported("--ldcache="+c.ldcache, "name the driver's folders in [driver] library-dirs")
+		}
+		if c.user != "" {
+			return unsupported("--user", "NVML is asked by the user who runs this")
+		}
+		host := hook.Load(hook.Options{Stage: spec.Prestart})
+		s := &host.Settings
+		s.Driver.LoadModules = s.Driver.LoadModules && c.loadModules
+		s.Driver.CreateIMEXChannels = s.Driver.CreateIMEXChannels && !c.keepChannels
+		if c.root != "" {
+			s.Driver.Root, err = filepath.Abs(c.root)
+		}
+		if c.debug != "" && err == nil {
+			s.Log.Level = "debug"
+			s.Log.File, err = filepath.Abs(c.debug)
+		}
+		if err != nil {
+			return err
+		}
+		return run(cmd, host, args)
 	}
-	if c.user != "" {
-		return nil, unsupported("--user", "NVML is asked by the user who runs this")
-	}
-	host := hook.Load(hook.Options{Stage: spec.Prestart})
-	s := &host.Settings
-	s.Driver.LoadModules = s.Driver.LoadModules && c.loadModules
-	s.Driver.CreateIMEXChannels = s.Driver.CreateIMEXChannels && !c.keepChannels
-	var err error
-	if c.root != "" {
-		s.Driver.Root, err = filepath.Abs(c.root)
-	}
-	if c.debug != "" && err == nil {
-		s.Log.Level = "debug"
-		s.Log.File, err = filepath.Abs(c.debug)
-	}
-	return host, err
 }
 
 func deviceFlags(flags *pflag.FlagSet, r *compat.Request) {
@@ -88,11 +93,7 @@ func (c *containerCLI) configureCommand() *cobra.Command {
 		Short:   "Give GPUs to an OCI container that is being created",
 		Example: "  nvidia-container-cli --load-kmods configure --device=0 --compute --utility --pid=PID ROOTFS",
 		Args:    cobra.ExactArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error {
-			host, err := c.load()
-			if err != nil {
-				return err
-			}
+		RunE: c.withHost(func(_ *cobra.Command, host *hook.Host, args []string) error {
 			if !slices.Contains([]string{"ldconfig", "hook", "disabled"}, compatMode) {
 				return unsupported("--cuda-compat-mode="+compatMode, "use ldconfig or disabled")
 			}
@@ -109,7 +110,7 @@ func (c *containerCLI) configureCommand() *cobra.Command {
 				return errReported
 			}
 			return nil
-		},
+		}),
 	}
 	flags := cmd.Flags()
 	deviceFlags(flags, &r)
@@ -134,11 +135,7 @@ func (c *containerCLI) infoCommand() *cobra.Command {
 		Short:   "Describe the driver and the GPUs",
 		Example: "  nvidia-container-cli info --csv",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			host, err := c.load()
-			if err != nil {
-				return err
-			}
+		RunE: c.withHost(func(cmd *cobra.Command, host *hook.Host, _ []string) error {
 			inventory, err := host.Inventory()
 			if err != nil {
 				return err
@@ -146,7 +143,7 @@ func (c *containerCLI) infoCommand() *cobra.Command {
 			omitted, err := compat.WriteInfo(cmd.OutOrStdout(), inventory, asCSV)
 			printWarnings(cmd, omitted...)
 			return err
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&asCSV, "csv", false, "print comma-separated values")
 	return cmd
@@ -162,11 +159,7 @@ func (c *containerCLI) listCommand() *cobra.Command {
 		Short:   "List the host's nodes and files that a container can get",
 		Example: "  nvidia-container-cli list --libraries --binaries",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			host, err := c.load()
-			if err != nil {
-				return err
-			}
+		RunE: c.withHost(func(cmd *cobra.Command, host *hook.Host, _ []string) error {
 			if cmd.Flags().NFlag() == 0 {
 				r.Devices, libraries, programs, ipcs, firmware, all32 = []string{"all"}, true, true, true, true, true
 			}
@@ -192,7 +185,7 @@ func (c *containerCLI) listCommand() *cobra.Command {
 				}
 			}
 			return nil
-		},
+		}),
 	}
 	flags := cmd.Flags()
 	deviceFlags(flags, &r)

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -58,7 +57,7 @@ func aliases(cmd *cobra.Command, names map[string]string) {
 
 func ctkConfigureCommand() *cobra.Command {
 	// The toolkit adds no hook here, which would give GPUs to CUDA images under every runtime.
-	req := engines.Request{NoHook: true}
+	req := engines.Request{NoHook: true, ToolkitProgram: true}
 	var engine string
 	cmd := &cobra.Command{
 		Use:     "configure",
@@ -75,17 +74,7 @@ func ctkConfigureCommand() *cobra.Command {
 		if req.Engine, err = engineArgument([]string{engine}); err != nil {
 			return err
 		}
-		host, err := engines.LocalHost()
-		if err != nil {
-			return err
-		}
-		// The entry is the one that the toolkit writes, so it works with either installed.
-		if req.Program == "" {
-			if req.Program = "nvidia-container-runtime"; req.Engine != engines.Docker {
-				req.Program = filepath.Join(host.BinDir, req.Program)
-			}
-		}
-		return configure(cmd, host, req)
+		return configure(cmd, req)
 	}
 	aliases(cmd, map[string]string{
 		"nvidia-runtime-path": "runtime-path", "nvidia-set-as-default": "set-as-default", "cdi.enable": "cdi.enabled", "enable-cdi": "cdi.enabled",

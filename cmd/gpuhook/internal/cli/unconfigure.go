@@ -30,13 +30,7 @@ Containers that were created with the runtime cannot start without it.`,
 					return err
 				}
 			}
-			host, err := engines.LocalHost()
-			if err != nil {
-				return err
-			}
-			report, err := host.Unconfigure(removal)
-			printEngineReport(cmd, report, removal.DryRun)
-			return err
+			return editEngines(cmd, removal.DryRun, func(h engines.Host) (engines.Report, error) { return h.Unconfigure(removal) })
 		},
 	}
 	flags := cmd.Flags()
@@ -52,13 +46,7 @@ func retireCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "retire-toolkit-names", Hidden: true, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			host, err := engines.LocalHost()
-			if err != nil {
-				return err
-			}
-			report, err := host.RetireToolkitNames()
-			printEngineReport(cmd, report, false)
-			return err
+			return editEngines(cmd, false, engines.Host.RetireToolkitNames)
 		},
 	}
 }

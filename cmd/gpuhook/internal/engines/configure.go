@@ -22,6 +22,9 @@ type Request struct {
 	EnableCDI    bool // in engines that have a switch for it
 	NoHook       bool // for Podman and CRI-O: serve only containers that choose the runtime
 	DryRun       bool
+	// ToolkitProgram makes the default for Program the one that NVIDIA's toolkit
+	// writes, so that the entry works with either installed.
+	ToolkitProgram bool
 }
 
 // Configure registers the runtime. It changes no file unless it can change
@@ -68,7 +71,13 @@ func (h Host) complete(req Request) (Request, error) {
 	if req.Name == "runc" || req.Name == "crun" || strings.ContainsFunc(req.Name, odd) {
 		return req, fmt.Errorf("runtime name %q: use letters, digits and dashes, and neither runc nor crun", req.Name)
 	}
-	req.Program = cmp.Or(req.Program, filepath.Join(h.BinDir, runtimeProgram))
+	program := filepath.Join(h.BinDir, runtimeProgram)
+	if req.ToolkitProgram && req.Engine == Docker {
+		program = toolkitRuntime
+	} else if req.ToolkitProgram {
+		program = filepath.Join(h.BinDir, toolkitRuntime)
+	}
+	req.Program = cmp.Or(req.Program, program)
 	found, err := findProgram(req.Program)
 	if err != nil {
 		return req, err
