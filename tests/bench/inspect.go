@@ -32,7 +32,7 @@ func (r *rig) peakMemory(w *workload, e entryPoint) (_ int, err error) {
 		return 0, err
 	}
 	defer func() { err = cmp.Or(err, r.remove(b)) }()
-	if e == hook {
+	if e.isHook() {
 		err = r.runHookUnderTime(w, b)
 	} else {
 		err = r.runWrapperUnderTime(w, e, b)
@@ -72,7 +72,10 @@ type step struct {
 	took          []time.Duration
 }
 
-var stepsLine = regexp.MustCompile(`msg="steps: ([^"]+)".* program=(\w+)`)
+var (
+	stepsLine = regexp.MustCompile(`msg="steps: ([^"]+)".* program=(\w+)`)
+	stepField = regexp.MustCompile(`([^=\s][^=]*)=(\S+)`)
+)
 
 // steps reads the debug log of some warm starts, which are not among the timed ones.
 func (r *rig) steps(e entryPoint, rounds int) (steps []step, err error) {
@@ -92,22 +95,34 @@ func (r *rig) steps(e entryPoint, rounds int) (steps []step, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, line := range stepsLine.FindAllStringSubmatch(text, -1) {
-		for field := range strings.FieldsSeq(line[1]) {
-			name, value, _ := strings.Cut(field, "=")
-			took, err := time.ParseDuration(value)
+	return parseSteps(text)
+}
+
+// parseSteps returns the steps that a debug log names, in the order in which
+// they first appear. It knows no names, as they differ between builds.
+func parseSteps(log string) (steps []step, err error) {
+	for _, line := range stepsLine.FindAllStringSubmatch(log, -1) {
+		program := line[2]
+		inLine := map[int]time.Duration{}
+		for _, field := range stepField.FindAllStringSubmatch(line[1], -1) {
+			took, err := time.ParseDuration(field[2])
 			if err != nil {
 				return nil, fmt.Errorf("read %q: %w", line[0], err)
 			}
-			at := slices.IndexFunc(steps, func(s step) bool { return s.program == line[2] && s.name == name })
+			at := findStep(steps, program, field[1])
 			if at < 0 {
-				at, steps = len(steps), append(steps, step{program: line[2], name: name})
+				at, steps = len(steps), append(steps, step{program: program, name: field[1]})
 			}
+			inLine[at] += took
+		}
+		for at, took := range inLine {
 			steps[at].took = append(steps[at].took, took)
 		}
 	}
-	if len(steps) == 0 {
-		return nil, fmt.Errorf("no steps in the debug log:\n%s", text)
-	}
 	return steps, nil
+}
+
+// findStep returns the index of a program's step, or -1.
+func findStep(steps []step, program, name string) int {
+	return slices.IndexFunc(steps, func(s step) bool { return s.program == program && s.name == name })
 }

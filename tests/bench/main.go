@@ -1,5 +1,6 @@
 // Command bench measures what gpuhook adds to a container's start on the
-// simulated host, and fails if that misses a target.
+// simulated host, and fails if that misses a target. It can measure another build
+// of gpuhook and NVIDIA's toolkit in the same run.
 package main
 
 import (
@@ -18,6 +19,10 @@ import (
 )
 
 type options struct {
+	// against is the directory of the other build's programs.
+	against string
+	// warmOnly measures nothing but the warm start of both builds.
+	warmOnly bool
 	// peer is the directory of the toolkit's programs.
 	peer      string
 	rounds    int
@@ -31,7 +36,7 @@ type options struct {
 func main() {
 	log.SetFlags(0)
 	log.SetPrefix("bench: ")
-	o, err := parseFlags()
+	o, err := parseFlags(flag.CommandLine, os.Args[1:])
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -44,13 +49,37 @@ func main() {
 	}
 }
 
-func parseFlags() (o options, err error) {
-	flag.StringVar(&o.peer, "peer", "", "a `directory` with the toolkit's "+strings.Join(peerPrograms, ", "))
-	flag.IntVar(&o.rounds, "rounds", 40, "how many times each start is timed")
-	runtime := flag.String("runtime", string(simhost.Runc), "runc, runc-1.4 or crun")
-	cgroups := flag.String("cgroups", "v1,v2", "the cgroup versions")
-	only := flag.String("only", "", "a `pattern` for the rows to measure, such as 'GPUs|shared cache'")
-	flag.Parse()
+// warmOnlyRounds is as many rounds as let -warm finish well within a minute.
+const warmOnlyRounds = 80
+
+func parseFlags(flags *flag.FlagSet, args []string) (o options, err error) {
+	flags.StringVar(&o.against, "against", "", "a `directory` with the programs of another build to compare with; make sets it from AGAINST")
+	flags.BoolVar(&o.warmOnly, "warm", false, fmt.Sprintf("only compare a warm start with the other build's; the defaults become -rounds %d -cgroups v2", warmOnlyRounds))
+	flags.StringVar(&o.peer, "peer", "", "a `directory` with the toolkit's "+strings.Join(peerPrograms, ", "))
+	flags.IntVar(&o.rounds, "rounds", 40, "how many times each start is timed")
+	runtime := flags.String("runtime", string(simhost.Runc), "runc, runc-1.4 or crun")
+	cgroups := flags.String("cgroups", "v1,v2", "the cgroup versions")
+	only := flags.String("only", "", "a `pattern` for the rows to measure, such as 'GPUs|shared cache'")
+	if err := flags.Parse(args); err != nil {
+		return o, err
+	}
+	if o.warmOnly {
+		given := map[string]bool{}
+		flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
+		if o.against == "" {
+			return o, errors.New("-warm needs another build to compare with; set AGAINST, or -against")
+		}
+		if given["only"] {
+			return o, errors.New("-warm measures one row, so it cannot be combined with -only")
+		}
+		if !given["rounds"] {
+			o.rounds = warmOnlyRounds
+		}
+		if !given["cgroups"] {
+			*cgroups = simhost.V2.String()
+		}
+		o.peer, *only = "", "^"+regexp.QuoteMeta(warm.name)+"$"
+	}
 	o.runtime = simhost.Runtime(*runtime)
 	for _, c := range []simhost.Cgroups{simhost.V1, simhost.V2} {
 		if slices.Contains(strings.Split(*cgroups, ","), c.String()) {
@@ -63,7 +92,7 @@ func parseFlags() (o options, err error) {
 	}
 	o.workloads = slices.DeleteFunc(slices.Clone(timed), func(w *workload) bool { return !pattern.MatchString(w.name) })
 	o.cache = pattern.MatchString("shared cache")
-	if o.rounds < 1 || len(o.cgroups) == 0 || len(o.workloads) == 0 && !o.cache || flag.NArg() > 0 {
+	if o.rounds < 1 || len(o.cgroups) == 0 || len(o.workloads) == 0 && !o.cache || flags.NArg() > 0 {
 		return o, errors.New("these flags leave nothing to measure; see -help")
 	}
 	return o, nil
@@ -72,7 +101,12 @@ func parseFlags() (o options, err error) {
 // bench returns the number of missed targets.
 func bench(out io.Writer, o options) (missed int, err error) {
 	fmt.Fprintf(out, "%s on %d CPUs, %d rounds. NVML is simulated and answers at once.\n", o.runtime, runtime.NumCPU(), o.rounds)
-	if o.peer == "" {
+	if o.against == "" {
+		fmt.Fprintln(out, "The target that compares with another build needs AGAINST=revision or AGAINST=directory.")
+	} else {
+		fmt.Fprintf(out, "The other build is %s.\n", o.against)
+	}
+	if o.peer == "" && !o.warmOnly {
 		fmt.Fprintln(out, "The targets that compare with the toolkit need PEER=directory.")
 	}
 	if len(o.workloads) > 0 {
@@ -97,9 +131,7 @@ func benchStarts(out io.Writer, o options) (missed int, err error) {
 			return 0, err
 		}
 		fmt.Fprintf(out, "\n== cgroup %s; load before it %.4s\n", cgroups, load)
-		res.printTimes(out, o.workloads)
-		res.printSteps(out)
-		missed += res.printTargets(out)
+		missed += res.print(out, o)
 	}
 	return missed, nil
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"slices"
 	"text/tabwriter"
 )
 
@@ -14,6 +13,17 @@ func table(out io.Writer, title string, fill func(io.Writer)) {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fill(w)
 	w.Flush()
+}
+
+// print writes the report for one cgroup version, and returns the number of missed targets.
+func (res *results) print(out io.Writer, o options) (missed int) {
+	res.printTimes(out, o.workloads)
+	res.printComparison(out)
+	if o.warmOnly {
+		return res.printTargets(out, []target{res.otherBuildTarget()})
+	}
+	res.printSteps(out)
+	return res.printTargets(out, res.targets())
 }
 
 func (res *results) printTimes(out io.Writer, workloads []*workload) {
@@ -43,29 +53,53 @@ func (res *results) printTimes(out io.Writer, workloads []*workload) {
 	})
 }
 
+// printSteps has a row for every step that any program of either build logged.
 func (res *results) printSteps(out io.Writer) {
-	table(out, "gpuhook's own steps in a warm start with 8 GPUs, median in ms", func(out io.Writer) {
-		fmt.Fprintln(out, "program\tstep\tthrough the shim\thook alone")
-		for _, s := range res.steps[shim] {
-			fmt.Fprintf(out, "%s\t%s\t%.2f", s.program, s.name, quantile(s.took, 0.5))
-			if at := slices.IndexFunc(res.steps[hook], func(o step) bool { return o.program == s.program && o.name == s.name }); at >= 0 {
-				fmt.Fprintf(out, "\t%.2f\n", quantile(res.steps[hook][at].took, 0.5))
-			} else {
-				fmt.Fprintln(out, "\t-")
+	var columns []entryPoint
+	var rows []step
+	for _, e := range res.entryPoints {
+		if e.usesGPUHook() {
+			columns = append(columns, e)
+		}
+		for _, s := range res.steps[e] {
+			if findStep(rows, s.program, s.name) < 0 {
+				rows = append(rows, s)
 			}
+		}
+	}
+	if len(rows) == 0 {
+		fmt.Fprintln(out, "\nThe programs' debug log names no steps.")
+		return
+	}
+	table(out, "gpuhook's own steps in a warm start with 8 GPUs, by entry point: median in ms", func(out io.Writer) {
+		fmt.Fprint(out, "program\tstep")
+		for _, e := range columns {
+			fmt.Fprintf(out, "\t%s", e)
+		}
+		fmt.Fprintln(out)
+		for _, row := range rows {
+			fmt.Fprintf(out, "%s\t%s", row.program, row.name)
+			for _, e := range columns {
+				if at := findStep(res.steps[e], row.program, row.name); at >= 0 {
+					fmt.Fprintf(out, "\t%.2f", quantile(res.steps[e][at].took, 0.5))
+				} else {
+					fmt.Fprint(out, "\t-")
+				}
+			}
+			fmt.Fprintln(out)
 		}
 	})
 }
 
-// printTargets returns how many were missed.
-func (res *results) printTargets(out io.Writer) (missed int) {
+// printTargets returns how many of the targets were missed. Goals do not count.
+func (res *results) printTargets(out io.Writer, targets []target) (missed int) {
 	table(out, "Targets", func(out io.Writer) {
 		fmt.Fprint(out, "\tlimit")
 		for _, e := range res.entryPoints[1:] {
 			fmt.Fprintf(out, "\t%s", e)
 		}
 		fmt.Fprintln(out, "\t")
-		for _, t := range res.targets() {
+		for _, t := range targets {
 			fmt.Fprintf(out, "%s\t%.3g", t.name, t.limit)
 			for _, e := range res.entryPoints[1:] {
 				if math.IsNaN(t.value(e)) {
@@ -74,14 +108,10 @@ func (res *results) printTargets(out io.Writer) (missed int) {
 					fmt.Fprintf(out, "\t%.3g", t.value(e))
 				}
 			}
-			switch {
-			case slices.ContainsFunc(ourEntryPoints, t.missedBy):
+			words, failed := t.verdict()
+			fmt.Fprintf(out, "\t%s\n", words)
+			if failed {
 				missed++
-				fmt.Fprintln(out, "\tMISSED")
-			case math.IsNaN(t.value(shim)):
-				fmt.Fprintln(out, "\tnot measured")
-			default:
-				fmt.Fprintln(out, "\tmet")
 			}
 		}
 	})

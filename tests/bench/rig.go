@@ -18,6 +18,9 @@ import (
 	"github.com/gpuhook/gpuhook/tests/simhost"
 )
 
+// startPrograms are the programs of a gpuhook build that a container's start runs.
+var startPrograms = []string{"gpuhook-runtime", "gpuhook-prestart", "gpuhook-nvml"}
+
 // peerPrograms are what the toolkit needs for its default mode.
 var peerPrograms = []string{"nvidia-container-runtime", "nvidia-ctk", "nvidia-cdi-hook"}
 
@@ -39,12 +42,12 @@ func newRig(o options, cgroups simhost.Cgroups, kind hostKind) (_ *rig, err erro
 	if err != nil {
 		return nil, err
 	}
-	h, err := simhost.New(simhost.Options{Cgroups: cgroups, Machine: &machine, Layers: []*assets.Asset{assets.Time}})
+	h, err := simhost.New(simhost.Options{Cgroups: cgroups, Machine: &machine, NoPrograms: true, Layers: []*assets.Asset{assets.Time}})
 	if err != nil {
 		return nil, err
 	}
 	r := &rig{Host: h, runtime: o.runtime}
-	errs := []error{h.CopyIn(self, timerPath), h.WriteFile(volume, "", 0o644), r.installIdle()}
+	errs := []error{h.CopyIn(self, timerPath), h.WriteFile(volume, "", 0o644), r.installBuild(o, kind), r.installIdle()}
 	if o.peer != "" {
 		for _, name := range peerPrograms {
 			errs = append(errs, h.CopyIn(filepath.Join(o.peer, name), "/usr/bin/"+name))
@@ -62,6 +65,25 @@ func newRig(o options, cgroups simhost.Cgroups, kind hostKind) (_ *rig, err erro
 		return nil, errors.Join(err, r.close())
 	}
 	return r, nil
+}
+
+// installBuild copies gpuhook's programs into the host. Both builds are copied,
+// because the file system that a program is on affects how fast it starts.
+func (r *rig) installBuild(o options, kind hostKind) error {
+	dir := o.against
+	if !kind.otherBuild {
+		checkout, err := assets.Checkout()
+		if err != nil {
+			return err
+		}
+		dir = filepath.Join(checkout, "bin")
+	}
+	for _, name := range startPrograms {
+		if err := r.CopyIn(filepath.Join(dir, name), simhost.BinDir+"/"+name); err != nil {
+			return fmt.Errorf("install the programs of %s: %w", dir, err)
+		}
+	}
+	return nil
 }
 
 func (r *rig) mountDisk() error {
@@ -93,7 +115,7 @@ func (r *rig) runtimeDir() string { return "/usr/libexec/runtimes/" + string(r.r
 // program returns the path that an engine would call as its runtime.
 func (r *rig) program(e entryPoint) string {
 	switch e {
-	case shim:
+	case shim, otherShim:
 		return simhost.BinDir + "/gpuhook-runtime"
 	case baseline:
 		return idlePath
@@ -111,7 +133,7 @@ func (r *rig) newBundle(w *workload, e entryPoint) (*simhost.Bundle, error) {
 	}
 	w.fillSpec(b.Spec)
 	var via simhost.Via
-	if e == hook {
+	if e.isHook() {
 		via.Door = simhost.Prestart // This is how "docker run --gpus" registers it.
 	}
 	if err := b.WriteSpec(via); err != nil || e != baseline {
@@ -168,7 +190,7 @@ func (r *rig) start(w *workload, e entryPoint) (s sample, err error) {
 		j.Containers = append(j.Containers, calls{call("create", "--bundle", b.Dir), call("start"), call("delete")})
 	}
 	err = r.Do(func() error {
-		if w.cold && slices.Contains(ourEntryPoints, e) {
+		if w.cold && e.usesGPUHook() {
 			if err := os.RemoveAll("/run/gpuhook"); err != nil {
 				return err
 			}

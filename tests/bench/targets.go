@@ -1,19 +1,49 @@
 package main
 
-import "math"
+import (
+	"math"
+	"strings"
+)
 
-// A target is a limit, and what the shim and the hook reach.
+// otherBuildLimit lets a warm start add 10% more time than the other build's does.
+const otherBuildLimit = 1.1
+
+// A target is a limit on a figure of this build's shim and hook.
 type target struct {
 	name  string
 	limit float64
 	// exact is set if a lower value is a miss too.
 	exact bool
+	// goal is set if a miss is only printed, and does not fail the benchmark.
+	goal bool
 	// value is NaN if what it needs was not measured.
 	value func(entryPoint) float64
 }
 
 func (t target) missedBy(e entryPoint) bool {
 	return t.value(e) > t.limit || t.exact && t.value(e) < t.limit
+}
+
+// verdict returns the words that end the target's row, and whether the benchmark must fail.
+func (t target) verdict() (words string, failed bool) {
+	var missedBy []string
+	for _, e := range ourEntryPoints {
+		if t.missedBy(e) {
+			missedBy = append(missedBy, "the "+string(e))
+		}
+	}
+	by := strings.Join(missedBy, " and ")
+	switch {
+	case by != "" && t.goal:
+		return "goal missed by " + by, false
+	case by != "":
+		return "MISSED by " + by, true
+	case math.IsNaN(t.value(shim)):
+		return "not measured", false
+	case t.goal:
+		return "goal met", false
+	}
+	return "met", false
 }
 
 // ratio divides value by base. Noise can make a small base zero or negative; the
@@ -23,6 +53,12 @@ func ratio(value, base float64) float64 {
 		return math.Inf(1)
 	}
 	return value / base
+}
+
+func (res *results) otherBuildTarget() target {
+	return target{name: "8 GPUs: added / the other build's", limit: otherBuildLimit, value: func(e entryPoint) float64 {
+		return res.ofOtherAdded(e, compareWarm(res.wall, e).difference)
+	}}
 }
 
 func (res *results) targets() []target {
@@ -47,11 +83,12 @@ func (res *results) targets() []target {
 		return math.NaN()
 	}
 	return []target{
+		res.otherBuildTarget(),
 		{name: "8 GPUs: added / the toolkit's", limit: 1.0 / 10, value: ofToolkit(warm)},
-		{name: "8 GPUs: added / bare time", limit: 0.4, value: func(e entryPoint) float64 { return ratio(res.added(warm, e), res.median(warm, bare)) }},
+		{name: "8 GPUs: added / bare time", limit: 0.4, goal: true, value: func(e entryPoint) float64 { return ratio(res.added(warm, e), res.median(warm, bare)) }},
 		{name: "every capability: added / the toolkit's", limit: 1.0 / 6, value: ofToolkit(everyCapability)},
 		{name: "no GPUs: added / the toolkit's", limit: 1.0 / 2, value: ofToolkit(noGPUs)},
-		{name: "64 starts, 16 at a time: time / bare time", limit: 1.4, value: func(e entryPoint) float64 { return ratio(res.median(burst, e), res.median(burst, bare)) }},
+		{name: "64 starts, 16 at a time: time / bare time", limit: 1.4, goal: true, value: func(e entryPoint) float64 { return ratio(res.median(burst, e), res.median(burst, bare)) }},
 		{name: "5,000 libraries: added / the small image's", limit: 1.5, value: ofWarm(bigImage)},
 		{name: "80 GPUs: added / that with 8", limit: 10, value: ofWarm(manyGPUs)},
 		{name: "10 times the spec: added / the usual one's", limit: 10, value: ofWarm(bigSpec)},

@@ -21,9 +21,24 @@ const (
 	toolkit entryPoint = "toolkit"
 	// baseline replaces the shim and the hook with empty Go programs.
 	baseline entryPoint = "baseline"
+	// otherShim and otherHook belong to the build that -against names.
+	otherShim entryPoint = "other shim"
+	otherHook entryPoint = "other hook"
 )
 
-var ourEntryPoints = []entryPoint{shim, hook}
+var (
+	// ourEntryPoints are this build's. The targets apply only to them.
+	ourEntryPoints = []entryPoint{shim, hook}
+	inOtherBuild   = map[entryPoint]entryPoint{shim: otherShim, hook: otherHook}
+)
+
+func (e entryPoint) isShim() bool       { return e == shim || e == otherShim }
+func (e entryPoint) isHook() bool       { return e == hook || e == otherHook }
+func (e entryPoint) isOurs() bool       { return e == shim || e == hook }
+func (e entryPoint) isOtherBuild() bool { return e == otherShim || e == otherHook }
+
+// usesGPUHook is true for the shim and the hook of either build.
+func (e entryPoint) usesGPUHook() bool { return e.isShim() || e.isHook() }
 
 // A workload is a kind of start, and a row of the report. The zero value is one
 // warm start of a CUDA image that asks for all of the host's 8 GPUs.
@@ -50,6 +65,9 @@ type hostKind struct {
 	gpus int
 	// onDisk keeps bundles and layers on the asset cache's file system, and not in memory.
 	onDisk bool
+	// otherBuild installs the other build. On a host of its own, it shares no
+	// discovery cache, settings or state with this build.
+	otherBuild bool
 }
 
 func (k hostKind) gpuCount() int { return cmp.Or(k.gpus, 8) }
