@@ -72,8 +72,17 @@ assets: root ## Fetch what the tests need into the cache (root)
 demo: root programs ## Run one container without and with gpuhook (root)
 	@go -C tests run $(AS_ROOT) ./demo
 
-bench: root programs ## Measure the start-up cost; PEER=folder adds NVIDIA's toolkit, BENCHFLAGS=-help lists more (root)
-	@go -C tests run $(AS_ROOT) ./bench -peer '$(abspath $(PEER))' $(BENCHFLAGS)
+# For bench: the build to compare with, as a Git revision or a directory of built programs.
+# The default is the release that was recorded last; without Git's history, the last by name.
+recorded := tests/released/testdata/releases/*/api.txt
+AGAINST ?= $(notdir $(patsubst %/api.txt,%,$(lastword $(sort $(wildcard $(recorded))) \
+	$(shell git log -1 --diff-filter=A --no-renames --name-only --format= -- '$(recorded)' 2>/dev/null))))
+
+bench: root programs ## Measure the start-up cost beside the last release, or AGAINST=revision or directory; PEER=directory adds NVIDIA's toolkit, BENCHFLAGS=-help lists more (root)
+	@set -e; against='$(AGAINST)'; \
+	if [ -d "$$against" ]; then against=$$(realpath "$$against"); \
+	elif [ -n "$$against" ]; then against=$$(tests/bench/build-revision.sh "$$against"); fi; \
+	go -C tests run $(AS_ROOT) ./bench -against "$$against" -peer '$(abspath $(PEER))' $(BENCHFLAGS)
 
 gpu-check: build ## Make dist/gpu-check.tar.gz, a kit that checks gpuhook on a real GPU host
 	rm -rf dist/gpu-check
