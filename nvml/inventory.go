@@ -1,6 +1,7 @@
 // Package nvml lists a host's NVIDIA GPUs. It asks NVML through the program
 // gpuhook-nvml, because the library can take seconds, hang or abort. The
-// package itself needs no cgo.
+// package itself needs no cgo, and writes only to the discovery cache that
+// Probe.Recall is given.
 package nvml
 
 // Inventory is what NVML knows of a host. A driver with no GPU has no GPUs.

@@ -90,7 +90,7 @@ func TestFailureIsSharedButNotRemembered(t *testing.T) {
 	}
 
 	// enough tells when a caller has begun, and the probe is held until all have.
-	if err := dir.Store(inventoryEntry, p.key(proc), remembered{Report: &report{}, LibraryStamp: procfs.Stamp("")}); err != nil {
+	if err := dir.Store(inventoryEntry, p.key(proc), cachedReport{Report: &report{}, LibraryFingerprint: procfs.FileFingerprint("")}); err != nil {
 		t.Fatal(err)
 	}
 	var begun, done sync.WaitGroup

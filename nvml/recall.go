@@ -15,16 +15,16 @@ const (
 	failureEntry   = "inventory-failure"
 )
 
-// remembered is the value of both entries.
-type remembered struct {
+// cachedReport is the value of both entries.
+type cachedReport struct {
 	Report *report
-	// LibraryStamp identifies the file that the loader chose.
-	LibraryStamp string
+	// LibraryFingerprint identifies the file that the loader chose.
+	LibraryFingerprint string
 	// Finished is when the probe ended, as time since boot.
 	Finished time.Duration
 }
 
-// Recall is Run with a memory. While the library, the module, its GPUs and their
+// Recall is Run with the discovery cache. While the library, the module, its GPUs and their
 // MIG instances are as they were, it starts no process and opens no device, so
 // it vouches for a GPU's presence and not for its health.
 //
@@ -43,14 +43,14 @@ func (p Probe) recall(dir memo.Dir, enough func(*Inventory) bool, proc procfs.Ro
 		return p.Run()
 	}
 	began := sinceBoot()
-	usable := func(r *remembered) bool {
+	usable := func(r *cachedReport) bool {
 		return r != nil && (r.Finished > began || enough == nil || enough(&r.Report.Inventory))
 	}
 	if r := load(dir, inventoryEntry, p.key(proc)); usable(r) {
 		return r.Report.result()
 	}
 
-	// Without the lock we only lose the sharing.
+	// If the lock cannot be had, this process asks NVML itself.
 	unlock, _ := dir.Lock(inventoryEntry, p.timeout()+3*reportTime)
 	defer unlock()
 	key := p.key(proc)
@@ -72,29 +72,29 @@ func (p Probe) recall(dir memo.Dir, enough func(*Inventory) bool, proc procfs.Ro
 	if r.Failure != nil {
 		entry = failureEntry
 	}
-	_ = dir.Store(entry, key, remembered{Report: r, LibraryStamp: procfs.Stamp(r.Library), Finished: sinceBoot()})
+	_ = dir.Store(entry, key, cachedReport{Report: r, LibraryFingerprint: procfs.FileFingerprint(r.Library), Finished: sinceBoot()})
 	return r.result()
 }
 
-func load(dir memo.Dir, entry, key string) *remembered {
-	var r remembered
-	if !dir.Load(entry, key, &r) || r.Report == nil || r.LibraryStamp != procfs.Stamp(r.Report.Library) {
+func load(dir memo.Dir, entry, key string) *cachedReport {
+	var r cachedReport
+	if !dir.Load(entry, key, &r) || r.Report == nil || r.LibraryFingerprint != procfs.FileFingerprint(r.Report.Library) {
 		return nil
 	}
 	return &r
 }
 
-// key describes all that the inventory depends on. The memo adds the boot.
+// key describes all that the inventory depends on. The cache adds the boot.
 func (p Probe) key(proc procfs.Root) string {
 	library := p.Library
 	if library == "" {
 		library = "/etc/ld.so.cache"
 	}
-	return library + " " + procfs.Stamp(library) + "\n" + proc.Fingerprint()
+	return library + " " + procfs.FileFingerprint(library) + "\n" + proc.Fingerprint()
 }
 
 func sinceBoot() time.Duration {
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // Where this fails, the memo holds nothing.
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // Where this fails, the cache holds nothing.
 	return time.Duration(now.Nano())
 }

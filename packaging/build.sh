@@ -13,7 +13,7 @@ VERSION=$("$here/version.sh" "$VERSION")
 # Both formats want an address. This domain is reserved, and takes no mail.
 export VERSION MAINTAINER=${MAINTAINER:-'Local build with no maintainer <nobody@example.org>'}
 
-# nfpm's files name their sources relative to this folder.
+# nfpm's files name their sources relative to this directory.
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 packages=(gpuhook-nvidia-compat)

@@ -63,7 +63,7 @@ install_all() {
 	echo "$files" | sort -u -o "$manifest" - "$manifest"
 	echo "$files" | while read -r file; do
 		mkdir -p "$root/${file%/*}"
-		# Containers may be starting, so each file is replaced by a rename in its own folder.
+		# Containers may be starting, so each file is replaced by a rename in its own directory.
 		cp -P --preserve=mode --remove-destination "$staged/$file" "$root/$file.new"
 		mv -fT "$root/$file.new" "$root/$file"
 	done

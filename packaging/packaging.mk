@@ -7,7 +7,7 @@ ARCHES ?= amd64 arm64
 NVTX_DIR ?=
 NVIDIA_COMPAT ?=
 
-# $(call fetch,NAME,VARIABLES) is the folder of a pinned tool, which is fetched on first use.
+# $(call fetch,NAME,VARIABLES) is the directory of a pinned tool, which is fetched on first use.
 fetch = $(or $(shell GPUHOOK_TEST_CACHE='$(GPUHOOK_TEST_CACHE)' CGO_ENABLED=0 GOFLAGS='$(GOFLAGS)' \
 	go -C tests run ./assets/fetch $(1)),$(error $(1) could not be fetched: to use your own, set $(2)))
 NFPM ?= $(call fetch,nfpm,NFPM)/nfpm

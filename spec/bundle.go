@@ -16,7 +16,7 @@ import (
 
 // Bundle is a container's configuration.
 type Bundle struct {
-	// Dir is the bundle's folder, or "" for a configuration that is not on disk.
+	// Dir is the bundle's directory, or "" for a configuration that is not on disk.
 	Dir string
 	// Config holds the fields that gpuhook reads; Process, Root, Hooks, Linux
 	// and Linux.Resources are never nil. Changing it changes no file: see Apply.
@@ -36,7 +36,7 @@ func ReadBundle(dir string) (*Bundle, error) {
 }
 
 // ReadBundleConfig reads a bundle whose configuration is in another file, as
-// crun's --config allows.
+// crun's --config allows. It is exported for gpuhook's own commands.
 func ReadBundleConfig(dir, file string) (*Bundle, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
@@ -104,7 +104,7 @@ func NewBundle(config *specs.Spec) (*Bundle, error) {
 	return b, nil
 }
 
-// wanted is the part of a spec that we read. Decoding no more is quicker, and a
+// wanted is the part of a spec that we read. Decoding only this is quicker, and a
 // field that a later version of the specification reshapes cannot fail a start.
 type wanted struct {
 	Process struct {

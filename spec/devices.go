@@ -58,8 +58,8 @@ func (p *parser) devices(grants []string) {
 	p.choose(origin, ids)
 }
 
-// grant takes the union of what the doors granted, so "none" from one door
-// never hides a GPU from another.
+// grant takes the union of what the entry points granted, so "none" from one of
+// them never hides a GPU that another granted.
 func (p *parser) grant(grants []string) {
 	origin := "the hook's " + grantFlag
 	ids := slices.DeleteFunc(splitList(p.bounded(origin, strings.Join(grants, ","))), func(id string) bool { return strings.EqualFold(id, "none") })

@@ -44,6 +44,7 @@ func ambiguous(value gjson.Result, keys string) bool {
 // CheckKeys returns an error if a key under which a request can stand is
 // repeated, or is in another letter case. Config follows runc, which takes the
 // last of them in any case. crun takes the first that is spelt exactly.
+// It is exported for gpuhook's own commands.
 func (b *Bundle) CheckKeys() error {
 	config := gjson.ParseBytes(b.raw)
 	for _, key := range []string{"process.env", "mounts", "annotations", "hooks.prestart", "hooks.createRuntime", "hooks.createContainer"} {

@@ -13,8 +13,8 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// Edits is what a door adds to a spec. It is plain data, for callers that
-// change a spec by other means.
+// Edits is what an entry point, such as the shim, adds to a spec. It is plain
+// data, for callers that change a spec by other means.
 type Edits struct {
 	Env     []string                  `json:"env,omitempty"`
 	Devices []specs.LinuxDevice       `json:"devices,omitempty"`

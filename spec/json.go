@@ -10,7 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// decode fills v from a JSON object and words its errors for a person.
+// decode fills v from a JSON object and rewrites the decoder's errors for a person.
 func decode(data []byte, v any) error {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return errors.New("empty, but a JSON object is needed")

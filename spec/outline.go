@@ -17,6 +17,7 @@ import (
 // Outline is just enough of a configuration to tell whether its container asks
 // for anything. It can be read where a Bundle cannot: no limit applies, the
 // memory needed is constant, and no fault in the document is an error.
+// It is exported for gpuhook's own commands.
 type Outline struct {
 	// Bundle has an empty Request if the whole configuration has. It is good
 	// for nothing else. Of a key that is repeated, any value that asks counts.
@@ -26,7 +27,8 @@ type Outline struct {
 	Edited bool
 }
 
-// ReadOutline is ReadBundleConfig for an outline.
+// ReadOutline reads the outline of the bundle in dir, whose configuration is file.
+// It is exported for gpuhook's own commands.
 func ReadOutline(dir, file string, policy Policy) (Outline, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
@@ -46,7 +48,8 @@ func ReadOutline(dir, file string, policy Policy) (Outline, error) {
 	return outline, nil
 }
 
-// NewOutline is NewBundle for an outline.
+// NewOutline returns the outline of a configuration that is not on disk.
+// It is exported for gpuhook's own commands.
 func NewOutline(config *specs.Spec, policy Policy) (Outline, error) {
 	data, err := json.Marshal(config)
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 // Trust says in which containers the environment may select devices.
 type Trust string
 
-// An image or a pod can set any variable, so a shared host limits their say.
+// An image or a pod can set any variable, so a shared host can limit whose variables count.
 const (
 	TrustAlways     Trust = "always"
 	TrustPrivileged Trust = "privileged"

@@ -22,6 +22,7 @@ type record struct {
 
 // Revertible returns the edits with a record of themselves, so that Revert can
 // take them out of a bundle that is started again with another request.
+// It is exported for gpuhook's own commands.
 func (e Edits) Revertible() (Edits, error) {
 	if e.Stage == "" {
 		return e, nil
@@ -36,6 +37,7 @@ func (e Edits) Revertible() (Edits, error) {
 
 // Revert takes out edits that were made Revertible, and reports whether there
 // were any. An entry that was changed since then stays.
+// It is exported for gpuhook's own commands.
 func (b *Bundle) Revert() (bool, error) {
 	for _, stage := range stages {
 		for i, hook := range b.hooksAt(stage) {

@@ -48,7 +48,7 @@ func ReadState(r io.Reader) (State, error) {
 	if err == nil && !filepath.IsAbs(state.Bundle) {
 		err = errors.New(`"bundle" must be an absolute path`)
 	}
-	// crun reports its working folder, which it loses when it prepares devices
+	// crun reports its working directory, which it loses when it prepares devices
 	// for a user namespace. The container's process, not yet pivoted, still has it.
 	if err == nil && state.Bundle == "/" && state.Root != "" && state.PID > 1 {
 		state.Bundle, err = os.Readlink("/proc/" + strconv.Itoa(state.PID) + "/cwd")

@@ -107,7 +107,7 @@ func parseArguments(argv []string) (args arguments, err error) {
 }
 
 func run(args arguments, started time.Time) int {
-	// At createContainer the working folder is the image's root.
+	// At createContainer the working directory is the image's root.
 	err := os.Chdir("/")
 	host := hook.Load(args.Options)
 	if args.debug {

@@ -15,7 +15,7 @@ import (
 type call struct {
 	// args is the whole line, and globals the part before the command.
 	args, globals []string
-	// crun settles the few spellings that the two forms read differently.
+	// crun is set if the runtime is crun. It decides the few spellings that the two forms read differently.
 	crun           bool
 	command, id    string
 	bundle, config string

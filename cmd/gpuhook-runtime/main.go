@@ -1,7 +1,9 @@
 // Command gpuhook-runtime wraps runc or crun. When a container that asks for
 // GPUs is created, it adds their devices and gpuhook's hook to the bundle. In
 // every case it then becomes the runtime, with the same arguments, so that
-// descriptors, signals and the exit status need no forwarding.
+// descriptors, signals and the exit status need no forwarding. It writes
+// only the container's configuration, its logs and the discovery cache; a request
+// may also make it load a kernel module.
 //
 //go:debug updatemaxprocs=0
 package main

@@ -38,7 +38,7 @@ func firstProgram(programs, dirs []string, self os.FileInfo) string {
 			}
 		}
 		for _, file := range candidates {
-			// The working folder may be a bundle, so relative paths do not count.
+			// The working directory may be a bundle, so relative paths do not count.
 			if !filepath.IsAbs(file) {
 				continue
 			}

@@ -31,7 +31,7 @@ func openTrusted(dirfd int, name string, flags int, kind uint32) (fd int, size i
 	return fd, st.Size, nil
 }
 
-// open opens the folder, in order to reach name in it.
+// open opens the directory, in order to reach name in it.
 func (d Dir) open(name string, create bool) (int, error) {
 	if name == "" || strings.Contains(name, "/") {
 		return -1, fmt.Errorf("%q is not a file name", name)

@@ -1,4 +1,5 @@
-// Package memo keeps answers that are costly to work out in a folder that may
+// Package memo is the discovery cache: it keeps answers that are costly to work
+// out, such as the list of GPUs. It writes only to its own directory, which may
 // be deleted at any time.
 //
 // An entry is believed only if this user wrote it, during this boot, under the
@@ -29,7 +30,7 @@ const (
 	maxSize = 4 << 20
 )
 
-// Dir is a folder of entries. With an empty Path or no TTL it remembers nothing.
+// Dir is a directory of entries. With an empty Path or no TTL it remembers nothing.
 type Dir struct {
 	Path string
 	TTL  time.Duration
@@ -67,7 +68,7 @@ func (d Dir) Load(name, key string, v any) bool {
 	return err == nil && rest == ""
 }
 
-// Store replaces the entry with v, creating the folder if need be. v may be made
+// Store replaces the entry with v, creating the directory if need be. v may be made
 // of booleans, integers, strings, slices, pointers and the exported fields of
 // structs; its type must not hold itself. An error, such as a full disk, only
 // means that the value must be worked out again: it is worth a log line and

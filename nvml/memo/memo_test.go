@@ -21,7 +21,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// stored returns a folder whose entry "e" holds "value" under "key", and the entry's file.
+// stored returns a directory whose entry "e" holds "value" under "key", and the entry's file.
 func stored(t *testing.T) (Dir, string) {
 	d := Dir{Path: filepath.Join(t.TempDir(), "state"), TTL: time.Hour}
 	must(t, d.Store("e", "key", "value"))
@@ -91,7 +91,7 @@ func TestBadEntryIsIgnoredAndReplaced(t *testing.T) {
 	}
 }
 
-func TestBadFolderIsNotUsed(t *testing.T) {
+func TestBadDirectoryIsNotUsed(t *testing.T) {
 	link := func(p string) error { return errors.Join(os.Rename(p, p+"2"), os.Symlink(p+"2", p)) }
 	for name, c := range map[string]struct {
 		damage func(string) error

@@ -1,7 +1,7 @@
 //go:build cgo
 
 // Package query is the body of gpuhook-nvml, and the only user of go-nvml. Other
-// programs use nvml.Probe.
+// programs use nvml.Probe. It only queries NVML, and changes no GPU's settings.
 //
 // The program runs twice over. The first process never loads NVML: it watches a
 // worker, which reports GPU by GPU, and replaces it when a GPU takes it down.
@@ -21,10 +21,12 @@ import (
 )
 
 // WorkerFlag names the flag, with an index for its value, on which the program must call Work.
+// It is exported for gpuhook's own commands.
 const WorkerFlag = "work-from"
 
 // Print writes one line of JSON: the inventory, or the error that it also
 // returns. An empty library is the loader's.
+// It is exported for gpuhook's own commands.
 func Print(w io.Writer, library string, timeout time.Duration) error {
 	// A worker may outlive us in the kernel, and must not hold an engine's pipes
 	// open. Kernels before 5.11 cannot do this.
@@ -49,6 +51,7 @@ func Print(w io.Writer, library string, timeout time.Duration) error {
 }
 
 // Work starts NVML and reports, on standard output, the GPUs from the given index on.
+// It is exported for gpuhook's own commands.
 func Work(library string, from int) error {
 	// Whatever the library prints goes to stderr, not into the report.
 	fd, err := unix.FcntlInt(1, unix.F_DUPFD_CLOEXEC, 3)

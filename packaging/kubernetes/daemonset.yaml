@@ -26,7 +26,7 @@ spec:
       priorityClassName: system-node-critical
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # The plugin works in the node's root folder, which is that of process 1.
+      # The plugin works in the node's root directory, which is that of process 1.
       hostPID: true
       nodeSelector:
         kubernetes.io/os: linux
@@ -44,7 +44,7 @@ spec:
               drop: [ALL]
             seccompProfile:
               type: RuntimeDefault
-            # Under SELinux, no confined type may write to the node's folders.
+            # Under SELinux, no confined type may write to the node's directories.
             seLinuxOptions:
               type: spc_t
           resources:

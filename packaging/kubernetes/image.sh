@@ -29,14 +29,14 @@ shopt -s inherit_errexit
 install -m755 "$programs"/gpuhook{,-nvml,-prestart,-runtime} "$work/root/bin"
 packaging=$(dirname "$0")/..
 install -m644 "$packaging/../LICENSE" "${@:5}" "$work/root/licenses"
-folders=(bin licenses) licences=Apache-2.0
+directories=(bin licenses) licences=Apache-2.0
 if [ -n "${NVTX_DIR:-}" ]; then
 	# nvtx.sh expects the licences beside it.
 	cp "$packaging"/{nvtx.sh,../LICENSE,licenses/LLVM-exception.txt} "$work"
 	sh "$work/nvtx.sh" "$NVTX_DIR" "$work/root/share/gpuhook/include"
-	folders+=(share) licences+=' AND Apache-2.0 WITH LLVM-exception'
+	directories+=(share) licences+=' AND Apache-2.0 WITH LLVM-exception'
 fi
-pack "$work/root" "${folders[@]}" >"$work/layer.tar"
+pack "$work/root" "${directories[@]}" >"$work/layer.tar"
 gzip --no-name <"$work/layer.tar" >"$work/layer"
 
 cat >"$work/config" <<END

@@ -13,9 +13,9 @@ import (
 	"github.com/gpuhook/gpuhook/spec"
 )
 
-// patience is how long a write may take before the program goes on without it.
+// writeTimeout is how long a write may take before the program goes on without it.
 // It is well within the 2 s that NRI allows for an answer.
-const patience = 500 * time.Millisecond
+const writeTimeout = 500 * time.Millisecond
 
 // A destination is a place where a write may never return: a pipe that nobody
 // reads, a stopped terminal, or a file on a hung mount. O_NONBLOCK does nothing
@@ -53,7 +53,7 @@ func (d *destination) attempt(write func()) {
 	}()
 	select {
 	case <-done:
-	case <-time.After(patience):
+	case <-time.After(writeTimeout):
 		d.unfinished = done
 	}
 }

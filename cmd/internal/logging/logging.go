@@ -1,6 +1,7 @@
 // Package logging sends the messages of the hook and the shim to every place
 // where a user may look for them. Each is bounded and escaped on the way, and no
-// destination can hold a container up.
+// destination can hold a container up. It writes only to standard error, syslog
+// and the log files that it is given.
 package logging
 
 import (

@@ -1,5 +1,6 @@
 // Package child runs a program that prints JSON values, and that may crash or
-// get stuck in the kernel where no signal reaches it.
+// get stuck in the kernel where no signal reaches it. It signals only the process
+// that it started.
 package child
 
 import (
@@ -27,7 +28,7 @@ type Process struct {
 	cmd            exec.Cmd
 	stdout, stderr *os.File
 	values         *json.Decoder
-	complaint      chan string
+	firstError     chan string
 	exited         chan struct{}
 }
 
@@ -44,7 +45,7 @@ func Start(argv ...string) (*Process, error) {
 			Stdout: outW, Stderr: errW, SysProcAttr: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
 		},
 		stdout: outR, stderr: errR, values: json.NewDecoder(io.LimitReader(outR, maxOutput)),
-		complaint: make(chan string, 1), exited: make(chan struct{}),
+		firstError: make(chan string, 1), exited: make(chan struct{}),
 	}
 	err := cmp.Or(outErr, errErr)
 	if err == nil {
@@ -77,7 +78,7 @@ func (p *Process) run(started chan<- error) {
 func (p *Process) drainStderr() {
 	head, _ := io.ReadAll(io.LimitReader(p.stderr, 512))
 	line, _, _ := bytes.Cut(bytes.TrimSpace(head), []byte("\n"))
-	p.complaint <- string(line)
+	p.firstError <- string(line)
 	_, _ = io.Copy(io.Discard, p.stderr)
 }
 
@@ -98,7 +99,7 @@ func (p *Process) Next(v any, deadline time.Time) error {
 		return errors.New("it closed its output")
 	}
 	select {
-	case line := <-p.complaint:
+	case line := <-p.firstError:
 		if line != "" {
 			return fmt.Errorf("%v: %s", p.cmd.ProcessState, line)
 		}

@@ -1,4 +1,4 @@
-// Package procfs reads what the NVIDIA kernel module publishes in /proc.
+// Package procfs reads what the NVIDIA kernel module publishes in /proc. It changes nothing.
 package procfs
 
 import (
@@ -75,9 +75,9 @@ func (r Root) Card(address string) Card {
 // minors and their MIG instances. It wakes no GPU.
 //
 // That rules out reading the minors. But a minor is assigned when the module
-// binds a GPU, which also creates the information file anew, so the file's stamp
-// stands in. A stamp also changes when the kernel evicts the inode, which costs
-// a probe and nothing else.
+// binds a GPU, which also creates the information file anew, so that file's
+// fingerprint is used instead. It also changes when the kernel evicts the inode,
+// which costs one more probe and nothing else.
 func (r Root) Fingerprint() string {
 	var b strings.Builder
 	version, _ := os.ReadFile(r.driver("version"))
@@ -89,23 +89,23 @@ func (r Root) Fingerprint() string {
 		}
 	}
 	for _, address := range r.Addresses() {
-		fmt.Fprintln(&b, address, Stamp(r.driver("gpus/"+address+"/information")))
+		fmt.Fprintln(&b, address, FileFingerprint(r.driver("gpus/"+address+"/information")))
 	}
-	// Only instances count: a GPU's own folder may come and go as the GPU idles.
+	// Only instances count: a GPU's own directory may come and go as the GPU idles.
 	for _, gpu := range list(r.driver("capabilities"), "gpu") {
 		mig := r.driver("capabilities/" + gpu + "/mig/")
 		for _, gi := range list(mig, "gi") {
 			for _, ci := range list(mig+gi, "ci") {
 				// Another profile can take over the same ids.
-				fmt.Fprintln(&b, gpu, gi, ci, Stamp(mig+gi+"/"+ci+"/access"))
+				fmt.Fprintln(&b, gpu, gi, ci, FileFingerprint(mig+gi+"/"+ci+"/access"))
 			}
 		}
 	}
 	return b.String()
 }
 
-// Stamp changes when the file at path is replaced, written or removed.
-func Stamp(path string) string {
+// FileFingerprint changes when the file at path is replaced, written or removed.
+func FileFingerprint(path string) string {
 	var st unix.Stat_t
 	if unix.Stat(path, &st) != nil {
 		return "absent"

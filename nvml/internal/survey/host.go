@@ -15,7 +15,7 @@ import (
 // Host is where the driver shows itself outside NVML.
 type Host struct {
 	Proc procfs.Root
-	// Root is the folder that holds dev.
+	// Root is the directory that holds dev.
 	Root string
 }
 

@@ -1,4 +1,6 @@
-// Package survey builds an inventory from workers that any GPU may take down.
+// Package survey builds an inventory from worker processes, and replaces a worker
+// when a GPU makes it hang or crash. It reads /proc and the modes of the device
+// nodes to account for GPUs that NVML leaves out, and changes nothing.
 package survey
 
 import (
@@ -109,9 +111,9 @@ func (s Survey) start(from int, wait time.Duration) (*child.Process, Opening) {
 func (s Survey) collect(worker *child.Process, gpus []nvml.GPU, count int, deadline time.Time) []nvml.GPU {
 	for len(gpus) < count {
 		// However many GPUs hang, time is left for those after them.
-		patience := min(s.Timeout/4, time.Until(deadline)/2).Round(time.Millisecond)
+		timeout := min(s.Timeout/4, time.Until(deadline)/2).Round(time.Millisecond)
 		var answer Answer
-		err := worker.Next(&answer, time.Now().Add(patience))
+		err := worker.Next(&answer, time.Now().Add(timeout))
 		if err == nil {
 			answer.GPU.Fault = answer.Fault
 			gpus = append(gpus, answer.GPU)
@@ -120,7 +122,7 @@ func (s Survey) collect(worker *child.Process, gpus []nvml.GPU, count int, deadl
 		worker.Stop(false)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return append(gpus, failed(len(gpus), nvml.FaultNeedsReset, "it did not answer within %v: if it hangs, reset it (nvidia-smi --gpu-reset) or reboot; "+
-				"if it is slow, %s", patience, wire.SlowAdvice))
+				"if it is slow, %s", timeout, wire.SlowAdvice))
 		}
 		return append(gpus, failed(len(gpus), nvml.FaultNeedsReset, "NVML crashed on it (%v): see dmesg, then reset it (nvidia-smi --gpu-reset) or reboot", err))
 	}

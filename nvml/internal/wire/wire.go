@@ -1,4 +1,5 @@
 // Package wire is the part of gpuhook-nvml's output that is not the inventory.
+// It holds only data, which the program and its reader share.
 package wire
 
 import (

@@ -3,7 +3,7 @@
 // and calls it for each exec and signal, whatever its settings say by then.
 //
 // It reads what the engines' monitor processes have recorded, so it needs no
-// daemon's socket, and sees the containers of rootless engines too.
+// daemon's socket, and sees the containers of rootless engines too. It changes nothing.
 package callers
 
 import (

@@ -1,4 +1,6 @@
-// Package cdi writes gpuhook's CDI spec, and judges the specs that a host has.
+// Package cdi generates gpuhook's CDI spec, and checks the specs that a host has.
+// It writes only the file that its caller names and RefreshedFile, and never
+// changes another program's spec.
 package cdi
 
 import (
@@ -18,13 +20,13 @@ import (
 )
 
 const (
-	// Kind is the toolkit's too, as engines and manifests spell it out.
+	// Kind is the one that NVIDIA's toolkit uses, because engines and manifests name it.
 	Kind = "nvidia.com/gpu"
 	// RefreshedFile is the spec that Refresh keeps.
 	RefreshedFile = "/var/run/cdi/gpuhook.json"
 )
 
-// Dirs returns the folders in which engines look for specs. The later one wins.
+// Dirs returns the directories in which engines look for specs. The later one wins.
 func Dirs() []string { return []string{"/etc/cdi", filepath.Dir(RefreshedFile)} }
 
 // newSpec returns the spec for a host's devices, at the lowest version that can hold it.
@@ -69,7 +71,7 @@ func Encode(host *hook.CDI, format string) ([]byte, error) {
 	return append(data, '\n'), err
 }
 
-// Write replaces a file in one step, since engines watch its folder. Rootless
+// Write replaces a file in one step, since engines watch its directory. Rootless
 // engines must be able to read it, whatever the umask.
 func Write(file string, data []byte) error {
 	dir := filepath.Dir(file)

@@ -29,7 +29,7 @@ type Status struct {
 	// Broken says why engines cannot read it, and Stale why it no longer fits the host.
 	Broken, Stale string
 	// Conflicts lists the other files that define one of its devices. In one
-	// folder engines then drop the device, and otherwise one file hides the other.
+	// directory engines then drop the device, and otherwise one file hides the other.
 	Conflicts []string
 
 	spec *cdispec.Spec
@@ -46,7 +46,7 @@ func Inspect(host *hook.Host, dirs []string) []Status {
 		return newSpec(devices)
 	})
 	var all []Status
-	for _, file := range definers(dirs) {
+	for _, file := range specsOfKind(dirs) {
 		read, err := cdi.ReadSpec(file, 0)
 		if err != nil {
 			all = append(all, Status{File: file, Broken: err.Error()})
@@ -75,18 +75,19 @@ func Inspect(host *hook.Host, dirs []string) []Status {
 // Others returns the files in Dirs, other than file, that define Kind.
 func Others(file string) []string {
 	own, _ := os.Stat(file)
-	return slices.DeleteFunc(definers(Dirs()), func(other string) bool {
+	return slices.DeleteFunc(specsOfKind(Dirs()), func(other string) bool {
 		info, _ := os.Stat(other)
 		return os.SameFile(own, info)
 	})
 }
 
-// definers also returns files that do not load, as a newer engine may read them.
-func definers(dirs []string) []string {
+// specsOfKind lists the files in dirs that define Kind. That includes files that
+// do not load, since a newer engine may read them.
+func specsOfKind(dirs []string) []string {
 	kindLine := regexp.MustCompile(`\bkind["']?\s*:\s*["']?` + regexp.QuoteMeta(Kind) + `(["'\s,]|$)`)
 	var files []string
 	for _, dir := range dirs {
-		entries, _ := os.ReadDir(dir) // Engines pass over a folder that they cannot read.
+		entries, _ := os.ReadDir(dir) // Engines pass over a directory that they cannot read.
 		for _, entry := range entries {
 			file := filepath.Join(dir, entry.Name())
 			info, err := os.Stat(file)

@@ -99,7 +99,7 @@ broken, stale or in conflict with another gets a warning.`,
 				if s.Stale != "" {
 					printWarnings(cmd, fmt.Sprintf("%s is stale: %s", s.File, s.Stale))
 				}
-				// Within one folder, the engines' own complaint has been printed.
+				// Within one directory, the engines' own complaint has been printed.
 				for _, other := range s.Conflicts {
 					if slices.Index(dirs, filepath.Dir(other)) > slices.Index(dirs, filepath.Dir(s.File)) {
 						printWarnings(cmd, fmt.Sprintf("%s hides devices of %s; keep only one of the two", other, s.File))

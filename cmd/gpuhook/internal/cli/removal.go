@@ -17,10 +17,10 @@ import (
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/daemon"
 )
 
-// removalPatience is how long a hung file system, or a hung dockerd, can delay a removal.
-const removalPatience = 10 * time.Second
+// removalTimeout is how long a hung file system, or a hung dockerd, can delay a removal.
+const removalTimeout = 10 * time.Second
 
-// warnOfContainersCommand is for the scripts that remove gpuhook, and no promise to others.
+// warnOfContainersCommand is for the scripts that remove gpuhook. It is not a public command.
 func warnOfContainersCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "warn-of-containers PROGRAM", Hidden: true, Args: cobra.ExactArgs(1),
@@ -32,8 +32,8 @@ func warnOfContainersCommand() *cobra.Command {
 				addDockerNames(cmd.Context(), containers)
 				warnOfContainers(cmd.ErrOrStderr(), args[0], containers)
 				return nil
-			case <-time.After(removalPatience):
-				return fmt.Errorf("find the running containers that need %s: no result in %v", args[0], removalPatience)
+			case <-time.After(removalTimeout):
+				return fmt.Errorf("find the running containers that need %s: no result in %v", args[0], removalTimeout)
 			}
 		},
 	}
@@ -44,7 +44,7 @@ func addDockerNames(ctx context.Context, containers []callers.Container) {
 	if err != nil || !slices.ContainsFunc(containers, func(c callers.Container) bool { return c.Engine == callers.Docker }) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, removalPatience)
+	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
 	defer cancel()
 	names, _ := docker.Names(ctx) // Without the daemon, the IDs will do.
 	for i, c := range containers {

@@ -1,4 +1,5 @@
-// Package cli is the gpuhook command line, one file per command.
+// Package cli is the gpuhook command line, one file per command. It owns flags,
+// help texts and exit statuses, and leaves the work to the other packages.
 //
 // A command does its work in RunE and returns its error, which Run prints
 // once. It writes through cmd.OutOrStdout and cmd.ErrOrStderr.

@@ -41,7 +41,7 @@ Containers that were created with the runtime cannot start without it.`,
 	return cmd
 }
 
-// retireCommand is for the script that removes the compat package, and no promise to others.
+// retireCommand is for the script that removes the compat package. It is not a public command.
 func retireCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "retire-toolkit-names", Hidden: true, Args: cobra.NoArgs,

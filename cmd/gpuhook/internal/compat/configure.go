@@ -24,10 +24,10 @@ type Request struct {
 	MIGConfig, MIGMonitor, IMEXChannels []string
 }
 
-// Grant is never empty, so that the image's environment selects no device.
+// Grant returns the devices. The list is never empty, so that the image's environment selects no device.
 func (r Request) Grant() []string { return append([]string{"none"}, r.Devices...) }
 
-// Env words the rest of the request as a container would.
+// Env returns the rest of the request as the variables that a container would set.
 func (r Request) Env(allowed []string) []string {
 	capabilities := r.Capabilities
 	// ctr passes every flag that it knows, by which it means "all".
@@ -88,7 +88,7 @@ func Configure(host *hook.Host, r Request, rootfs string, pid int) (*hook.Plan, 
 }
 
 // findBundle finds the spec that the caller does not pass. Runtimes run hooks
-// in the bundle's folder, which for containerd also holds the rootfs. A spec
+// in the bundle's directory, which for containerd also holds the rootfs. A spec
 // counts only if it names that root, and neither the image nor another user
 // can have written it.
 func findBundle(rootfs string) (*spec.Bundle, error) {

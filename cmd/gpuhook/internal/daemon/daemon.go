@@ -44,12 +44,12 @@ type Socket struct {
 	Variable string
 }
 
-// Rootless reports whether the socket is in the calling user's runtime folder.
+// Rootless reports whether the socket is in the calling user's runtime directory.
 func (s Socket) Rootless() bool {
 	return os.Geteuid() != 0 && strings.HasPrefix(s.Path, RuntimeDir()+"/")
 }
 
-// RuntimeDir is the folder of the calling user's sockets and runtime state.
+// RuntimeDir is the directory of the calling user's sockets and runtime state.
 func RuntimeDir() string {
 	if dir := os.Getenv("XDG_RUNTIME_DIR"); filepath.IsAbs(dir) {
 		return filepath.Clean(dir)

@@ -1,5 +1,6 @@
 // Package doctor checks that a host can give containers a GPU, and names the
-// command that fixes each thing that is wrong. It changes nothing.
+// command that fixes each thing that is wrong. It reads the host's files and
+// asks NVML and the engines' daemons. It changes nothing.
 package doctor
 
 import (
@@ -30,13 +31,13 @@ type finding struct {
 	Fix     string     `json:"fix,omitempty"`
 }
 
-// A visit is one group of checks. Groups run side by side, and what one has
-// found counts even if it never ends.
-type visit struct {
+// A checker runs one group of checks. The groups run concurrently, and the
+// findings that a group has made are reported even if it never ends.
+type checker struct {
 	check string
-	run   func(*visit, context.Context)
-	// stuck is the command to try if it does not end.
-	stuck string
+	run   func(*checker, context.Context)
+	// ifStuck is the command to try if it does not end.
+	ifStuck string
 
 	// host has the settings that could be read, and settingsError why not all.
 	host          *hook.Host
@@ -47,62 +48,62 @@ type visit struct {
 	done     bool
 }
 
-func (v *visit) add(level page.Level, check, fix, format string, args ...any) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.findings = append(v.findings, finding{level, check, fmt.Sprintf(format, args...), fix})
+func (c *checker) add(level page.Level, check, fix, format string, args ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.findings = append(c.findings, finding{level, check, fmt.Sprintf(format, args...), fix})
 }
 
-func (v *visit) ok(check, format string, args ...any)     { v.add(page.OK, check, "", format, args...) }
-func (v *visit) unseen(check, format string, args ...any) { v.add("", check, "", format, args...) }
+func (c *checker) ok(check, format string, args ...any)     { c.add(page.OK, check, "", format, args...) }
+func (c *checker) unseen(check, format string, args ...any) { c.add("", check, "", format, args...) }
 
-func (v *visit) warn(check, fix, format string, args ...any) {
-	v.add(page.Warning, check, fix, format, args...)
+func (c *checker) warn(check, fix, format string, args ...any) {
+	c.add(page.Warning, check, fix, format, args...)
 }
 
-func (v *visit) fail(check, fix, format string, args ...any) {
-	v.add(page.Error, check, fix, format, args...)
+func (c *checker) fail(check, fix, format string, args ...any) {
+	c.add(page.Error, check, fix, format, args...)
 }
 
 const kernelLog = "sudo dmesg | grep -i nvrm"
 
-func visits() []*visit {
-	return []*visit{
-		{check: "settings", run: (*visit).checkSettings, stuck: "ls -l /etc/gpuhook"},
-		{check: "driver", run: (*visit).checkDriver, stuck: kernelLog},
-		{check: "nvtx", run: (*visit).checkHost, stuck: "ls -l /usr/local/cuda/include/nvtx3"},
-		{check: "docker", run: (*visit).checkDocker, stuck: "systemctl status docker"},
-		{check: "containerd", run: (*visit).checkContainerd, stuck: "systemctl status containerd"},
-		{check: "podman", run: (*visit).checkHookEngines, stuck: "ls -l /etc/containers"},
-		{check: "cdi", run: (*visit).checkCDI, stuck: kernelLog},
-		{check: "toolkit", run: (*visit).checkToolkit, stuck: "echo $PATH"},
+func checkers() []*checker {
+	return []*checker{
+		{check: "settings", run: (*checker).checkSettings, ifStuck: "ls -l /etc/gpuhook"},
+		{check: "driver", run: (*checker).checkDriver, ifStuck: kernelLog},
+		{check: "nvtx", run: (*checker).checkHost, ifStuck: "ls -l /usr/local/cuda/include/nvtx3"},
+		{check: "docker", run: (*checker).checkDocker, ifStuck: "systemctl status docker"},
+		{check: "containerd", run: (*checker).checkContainerd, ifStuck: "systemctl status containerd"},
+		{check: "podman", run: (*checker).checkHookEngines, ifStuck: "ls -l /etc/containers"},
+		{check: "cdi", run: (*checker).checkCDI, ifStuck: kernelLog},
+		{check: "toolkit", run: (*checker).checkToolkit, ifStuck: "echo $PATH"},
 	}
 }
 
 // Run makes every check, and returns within timeout.
 func Run(ctx context.Context, timeout time.Duration) *Result {
 	deadline := time.After(timeout)
-	// NVML and the daemons get less, which leaves time to say which of them hangs.
-	patience := max(timeout/2, timeout-3*time.Second)
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	// NVML and the daemons get a shorter timeout, which leaves time to say which of them hangs.
+	innerTimeout := max(timeout/2, timeout-3*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, innerTimeout)
 	defer cancel()
 	load := sync.OnceValues(func() (*hook.Host, error) {
 		host := hook.Load(hook.Options{})
 		err := host.SettingsError
 		host.SettingsError = nil // Broken settings are one finding, and hide no other.
-		host.Settings.NVML.Timeout.Duration = min(host.Settings.NVML.Timeout.Duration, patience)
+		host.Settings.NVML.Timeout.Duration = min(host.Settings.NVML.Timeout.Duration, innerTimeout)
 		return host, err
 	})
 
-	all := visits()
+	all := checkers()
 	var group sync.WaitGroup
-	for _, v := range all {
+	for _, c := range all {
 		group.Go(func() {
-			v.host, v.settingsError = load()
-			v.run(v, ctx)
-			v.mu.Lock()
-			defer v.mu.Unlock()
-			v.done = true
+			c.host, c.settingsError = load()
+			c.run(c, ctx)
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.done = true
 		})
 	}
 	finished := make(chan struct{})
@@ -116,26 +117,26 @@ func Run(ctx context.Context, timeout time.Duration) *Result {
 	}
 
 	r := &Result{Version: 1, Findings: []finding{}, Unseen: []finding{}}
-	for _, v := range all {
-		r.collect(v, timeout)
+	for _, c := range all {
+		r.collect(c, timeout)
 	}
 	order := []page.Level{page.Error, page.Warning, page.OK}
 	slices.SortStableFunc(r.Findings, func(a, b finding) int { return cmp.Compare(slices.Index(order, a.Level), slices.Index(order, b.Level)) })
 	return r
 }
 
-func (r *Result) collect(v *visit, timeout time.Duration) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	for _, f := range v.findings {
+func (r *Result) collect(c *checker, timeout time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, f := range c.findings {
 		if f.Level == "" {
 			r.Unseen = append(r.Unseen, f)
 		} else {
 			r.Findings = append(r.Findings, f)
 		}
 	}
-	if !v.done {
-		r.Findings = append(r.Findings, finding{page.Error, v.check, fmt.Sprintf("this check did not end within %v; --timeout gives it longer", timeout), v.stuck})
+	if !c.done {
+		r.Findings = append(r.Findings, finding{page.Error, c.check, fmt.Sprintf("this check did not end within %v; --timeout gives it longer", timeout), c.ifStuck})
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 
 // engine is one engine's check.
 type engine struct {
-	*visit
+	*checker
 	name string
 	// rootless is set if it is the calling user's own.
 	rootless bool
@@ -47,8 +47,8 @@ func (e *engine) configure() string {
 }
 
 // readEngine reads an engine's files, and reports the entries in them that cannot work.
-func (v *visit) readEngine(name engines.Engine, rootless bool) *engine {
-	e := &engine{visit: v, name: string(name), rootless: rootless}
+func (c *checker) readEngine(name engines.Engine, rootless bool) *engine {
+	e := &engine{checker: c, name: string(name), rootless: rootless}
 	host, err := engines.LocalHost()
 	if err != nil {
 		e.unseen(e.name, "its settings: %v", err)
@@ -113,13 +113,13 @@ func (e *engine) reportUnregistered() {
 }
 
 // checkHookEngines checks the engines that have no daemon which can be asked.
-func (v *visit) checkHookEngines(context.Context) {
+func (c *checker) checkHookEngines(context.Context) {
 	if findProgram("podman") != "" {
-		v.readEngine(engines.Podman, plainUser()).checkRegistered()
+		c.readEngine(engines.Podman, plainUser()).checkRegistered()
 	}
 	if findProgram("crio") != "" {
-		v.readEngine(engines.CRIO, false).checkRegistered()
-		v.unseen("crio", "whether the running CRI-O has loaded its settings; `sudo crio status config` shows that")
+		c.readEngine(engines.CRIO, false).checkRegistered()
+		c.unseen("crio", "whether the running CRI-O has loaded its settings; `sudo crio status config` shows that")
 	}
 }
 
@@ -129,30 +129,30 @@ func found(program string, socket daemon.Socket) bool {
 	return findProgram(program) != "" || socket.Variable != "" || err == nil
 }
 
-func (v *visit) checkDocker(ctx context.Context) {
+func (c *checker) checkDocker(ctx context.Context) {
 	docker, err := daemon.FindDocker()
 	if err == nil && !found("dockerd", docker.Socket) {
 		return
 	}
-	e := v.readEngine(engines.Docker, docker.Rootless())
+	e := c.readEngine(engines.Docker, docker.Rootless())
 	var info daemon.Info
 	if err == nil {
 		info, err = docker.Info(ctx)
 	}
 	if err != nil {
 		e.checkRegistered()
-		e.reportSilent(ctx, err)
+		e.reportNoAnswer(ctx, err)
 		return
 	}
 	e.checkLoaded(info)
 }
 
-func (v *visit) checkContainerd(ctx context.Context) {
+func (c *checker) checkContainerd(ctx context.Context) {
 	containerd, err := daemon.FindContainerd()
 	if err == nil && !found("containerd", containerd.Socket) {
 		return
 	}
-	e := v.readEngine(engines.Containerd, containerd.Rootless())
+	e := c.readEngine(engines.Containerd, containerd.Rootless())
 	var info daemon.Info
 	if err == nil {
 		info, err = containerd.Info(ctx)
@@ -165,7 +165,7 @@ func (v *visit) checkContainerd(ctx context.Context) {
 		e.ok(e.name, "gpuhook is not registered with it, which Docker does not need")
 	case err != nil:
 		e.checkRegistered()
-		e.reportSilent(ctx, err)
+		e.reportNoAnswer(ctx, err)
 	case info.Runtimes != nil:
 		e.checkLoaded(info)
 	case registered && disabled:
@@ -177,7 +177,7 @@ func (v *visit) checkContainerd(ctx context.Context) {
 	}
 }
 
-func (e *engine) reportSilent(ctx context.Context, err error) {
+func (e *engine) reportNoAnswer(ctx context.Context, err error) {
 	switch {
 	case errors.Is(err, daemon.ErrNotRunning), errors.Is(err, daemon.ErrRemote), errors.Is(err, fs.ErrPermission):
 		e.unseen(e.name, "what its daemon has loaded: %v", err)

@@ -114,7 +114,8 @@ func (l layer) register(who owner, req Request, entry table) {
 	}
 }
 
-// warnOfOtherRuntime says so when the entry that ours copies runs a program that we may not pick.
+// warnOfOtherRuntime warns if the entry that ours is copied from runs a program
+// that the shim might not choose.
 func (p *plan) warnOfOtherRuntime(program string) {
 	base := filepath.Base(program)
 	if program == "" || base == runtimeProgram || isToolkit(program) {

@@ -13,7 +13,7 @@ func (p *plan) configureContainerd(who owner, req Request) error {
 	if err != nil {
 		return err
 	}
-	if err := p.vetContainerd(c, req); err != nil {
+	if err := p.checkContainerd(c, req); err != nil {
 		return err
 	}
 	if main := c.layers[0]; c.version > 1 && main.Get(key{"version"}) == nil {
@@ -52,8 +52,8 @@ func (p *plan) configureContainerd(who owner, req Request) error {
 	return nil
 }
 
-// vetContainerd refuses files that we would misread, and warns where our entry will have no effect.
-func (p *plan) vetContainerd(c containerdFiles, req Request) error {
+// checkContainerd refuses files that we would misread, and warns where our entry will have no effect.
+func (p *plan) checkContainerd(c containerdFiles, req Request) error {
 	main := c.layers[0]
 	for version := int64(2); version <= 3 && c.version == 1; version++ {
 		if main.Get(key{"plugins", criPlugin(version)}) != nil {

@@ -124,7 +124,7 @@ func publish(path string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// writePrivate is for records and backups: an engine's settings can hold passwords.
+// writePrivate writes a record or a backup with mode 0600, since an engine's settings can hold passwords.
 func writePrivate(path string, content []byte) error {
 	if err := stage(path, content, 0o600); err != nil {
 		return err
@@ -139,12 +139,12 @@ func remove(path string) error {
 	return os.Remove(path)
 }
 
-// makeFolders ignores the umask, since rootless engines must read what root writes.
-func makeFolders(dir string) error {
+// makeDirs creates dir and its parents whatever the umask, since rootless engines must read what root writes.
+func makeDirs(dir string) error {
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := makeFolders(filepath.Dir(dir)); err != nil {
+	if err := makeDirs(filepath.Dir(dir)); err != nil {
 		return err
 	}
 	if err := os.Mkdir(dir, 0o755); errors.Is(err, fs.ErrExist) {
@@ -160,7 +160,7 @@ func makeFolders(dir string) error {
 }
 
 // lock waits until no other run is writing. The kernel releases the lock of a
-// killed run. Unlocking removes the state folder if it is empty.
+// killed run. Unlocking removes the state directory if it is empty.
 func (h Host) lock() (unlock func(), err error) {
 	for range 1000 {
 		var dir *os.File
@@ -180,7 +180,7 @@ func (h Host) lock() (unlock func(), err error) {
 }
 
 func (h Host) lockStateDir() (*os.File, error) {
-	if err := makeFolders(filepath.Dir(h.StateDir)); err != nil {
+	if err := makeDirs(filepath.Dir(h.StateDir)); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(h.StateDir, 0o700); err != nil {

@@ -34,7 +34,7 @@ func (d *draft) changed() bool {
 	return (after == nil) != (d.before == nil) || !bytes.Equal(after, d.before)
 }
 
-// check keeps the first error, so that a series of edits reads as a list.
+// check keeps the first error, so that callers need not check after each edit.
 func (d *draft) check(err error) {
 	if err != nil && d.err == nil {
 		d.err = fmt.Errorf("%s: %w", d.path, err)
@@ -199,7 +199,8 @@ func (d *draft) erase(k key) {
 	d.leaveRecord()
 }
 
-// leaveRecord follows an edit that is not recorded, which restoring the backup would take back.
+// leaveRecord must follow an edit that is not recorded. It keeps a later undo
+// from restoring the backup, which would take that edit back.
 func (d *draft) leaveRecord() {
 	if d.record != nil {
 		d.record.Pristine, d.recorded = nil, true

@@ -3,6 +3,7 @@
 //
 // A run first edits every file in memory, so that a refusal changes nothing.
 // What it changed is kept in a record, which Unconfigure follows backwards.
+// It writes only the engines' files and its own state directory, and restarts no engine.
 package engines
 
 import (
@@ -58,7 +59,7 @@ type (
 type Host struct {
 	Etc        string // /etc
 	Share      string // /usr/share
-	UserConfig string // a plain user's XDG config folder; empty for root
+	UserConfig string // a plain user's XDG config directory; empty for root
 	StateDir   string // records and backups
 	BinDir     string // our programs
 }

@@ -11,11 +11,11 @@ import (
 )
 
 // Podman and CRI-O are configured alike: a drop-in file names the runtime and
-// the folders of hook files, and a hook file runs gpuhook-prestart.
+// the directories of hook files, and a hook file runs gpuhook-prestart.
 
 const hookFileName = "gpuhook.json"
 
-// base returns the folder that holds the engine's main file and its folder of drop-ins.
+// base returns the directory that holds the engine's main file and its directory of drop-ins.
 func (s site) base() string {
 	dir := filepath.Dir(s.config)
 	if strings.HasSuffix(dir, ".conf.d") {
@@ -93,7 +93,7 @@ func (p *plan) dropInLayers(s site) (layers, error) {
 
 func (l layer) hooksKey() key { return l.section.Child("hooks_dir") }
 
-// hookDirs returns the folders that the files name for hooks, and whether any file names them.
+// hookDirs returns the directories that the files name for hooks, and whether any file names them.
 func (ls layers) hookDirs() (dirs []string, named bool) {
 	for _, l := range ls {
 		list, ok := l.Get(l.hooksKey()).([]any)
@@ -168,9 +168,9 @@ func (p *plan) activateHook(who owner, path string) error {
 	return nil
 }
 
-// listHookDir makes the last of files name dir as a folder of hooks. By
+// listHookDir makes the last of files name dir as a directory of hooks. By
 // default neither Podman, even as root, nor CRI-O looks in /etc. A list replaces
-// the earlier one, so ours repeats the folders in use.
+// the earlier one, so ours repeats the directories in use.
 func (p *plan) listHookDir(who owner, files layers, dir string) {
 	target := files[len(files)-1]
 	dirs, named := files.hookDirs()

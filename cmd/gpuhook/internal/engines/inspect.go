@@ -78,7 +78,7 @@ func (h Host) Inspect(engine Engine, config string) (Status, error) {
 	return status, err
 }
 
-// hooks reads the folders of hook files. A file masks any of its name in an earlier folder.
+// hooks reads the directories of hook files. A file masks any of its name in an earlier directory.
 func (p *plan) hooks(files layers) ([]Entry, error) {
 	dirs, named := files.hookDirs()
 	if !named {

@@ -13,7 +13,7 @@ import (
 // files maps paths below a machine's root to contents. In both, @ stands for that root.
 type files = map[string]string
 
-// machine is a scratch folder laid out like a host, with our programs in @/bin.
+// machine is a scratch directory laid out like a host, with our programs in @/bin.
 type machine struct {
 	Host
 	t    *testing.T
@@ -68,7 +68,7 @@ func (m *machine) edit(name, old, replacement string) {
 	m.write(files{name: strings.Replace(content, old, replacement, 1)})
 }
 
-// tree returns every file, and every empty folder with a slash after its name.
+// tree returns every file, and every empty directory with a slash after its name.
 func (m *machine) tree() files {
 	found := files{}
 	m.must(filepath.WalkDir(m.root, func(path string, entry fs.DirEntry, err error) error {

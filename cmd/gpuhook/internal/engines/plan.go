@@ -129,7 +129,7 @@ func (p *plan) commit() error {
 			}
 		}
 		if !p.undoing {
-			d.record.Folders = p.ourFolders(d.path)
+			d.record.Dirs = p.ourDirs(d.path)
 			if err := p.host.saveRecord(d); err != nil {
 				return err
 			}
@@ -141,17 +141,17 @@ func (p *plan) commit() error {
 	return p.retire(drafts)
 }
 
-// ourFolders lists the folders above path that we made, or are about to make.
-func (p *plan) ourFolders(path string) []string {
-	var folders []string
+// ourDirs lists the directories above path that we made, or are about to make.
+func (p *plan) ourDirs(path string) []string {
+	var dirs []string
 	for dir := filepath.Dir(path); dir != "/"; dir = filepath.Dir(dir) {
 		_, err := os.Lstat(dir)
-		if !errors.Is(err, fs.ErrNotExist) && !slices.ContainsFunc(p.records, func(r *record) bool { return slices.Contains(r.Folders, dir) }) {
+		if !errors.Is(err, fs.ErrNotExist) && !slices.ContainsFunc(p.records, func(r *record) bool { return slices.Contains(r.Dirs, dir) }) {
 			break
 		}
-		folders = append(folders, dir)
+		dirs = append(dirs, dir)
 	}
-	return folders
+	return dirs
 }
 
 // writeDrafts stages every file before it replaces any, so that a full disk changes none.
@@ -166,7 +166,7 @@ func writeDrafts(drafts []*draft) (err error) {
 		if d.after() == nil {
 			continue
 		}
-		if err := makeFolders(filepath.Dir(d.path)); err != nil {
+		if err := makeDirs(filepath.Dir(d.path)); err != nil {
 			return err
 		}
 		if err := stage(d.path, d.after(), 0o644); err != nil {
@@ -190,7 +190,7 @@ func writeDrafts(drafts []*draft) (err error) {
 	return nil
 }
 
-// retire updates the records after an undo, and removes the folders and
+// retire updates the records after an undo, and removes the directories and
 // records of files that hold nothing of ours any more.
 func (p *plan) retire(drafts []*draft) error {
 	for _, d := range drafts {
@@ -201,7 +201,7 @@ func (p *plan) retire(drafts []*draft) error {
 				return err
 			}
 		default:
-			for _, dir := range d.record.Folders {
+			for _, dir := range d.record.Dirs {
 				_ = unix.Rmdir(dir) // it stays if anything else is in it
 			}
 			if err := p.host.dropRecord(d.path); err != nil {

@@ -23,7 +23,7 @@ type record struct {
 	Format   document.Format `json:"format"`
 	Original string          `json:"original"`           // digest of the backup, or noFile
 	Pristine []string        `json:"pristine,omitempty"` // digests of contents that only we have changed
-	Folders  []string        `json:"folders,omitempty"`  // that we created
+	Dirs     []string        `json:"folders,omitempty"`  // that we created
 	Tables   []key           `json:"tables,omitempty"`   // that we created or gave a header
 	Changes  []change        `json:"changes"`            // oldest first
 }

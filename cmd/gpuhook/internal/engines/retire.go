@@ -62,7 +62,8 @@ func (p *plan) repoint(s site) error {
 	return nil
 }
 
-// isOurToolkitRuntime passes over a copy elsewhere, such as the GPU Operator's.
+// isOurToolkitRuntime reports whether program is the nvidia-container-runtime
+// beside our programs, and not a copy elsewhere such as the GPU Operator's.
 func (h Host) isOurToolkitRuntime(program string) bool {
 	if filepath.Base(program) != toolkitRuntime {
 		return false

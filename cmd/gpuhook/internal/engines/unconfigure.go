@@ -62,7 +62,7 @@ func (p *plan) contents() map[*draft]string {
 	return digests
 }
 
-// adviseRestart speaks only if a file has changed since contents returned before.
+// adviseRestart advises a restart if a file differs from before, a result of contents.
 func (p *plan) adviseRestart(s site, before map[*draft]string) {
 	if slices.ContainsFunc(p.drafts, func(d *draft) bool { return d.changed() && before[d] != digest(d.after()) }) {
 		p.advise(p.host.restartAdvice(s.engine))
@@ -98,7 +98,7 @@ func (p *plan) recordedSites() []site {
 	return sites
 }
 
-// concerns reports whether a site is worth an error: a broken file that we
+// concerns reports whether an undo must process a site. A broken file that we
 // never touched, and that does not name program, must not fail the removal of a package.
 func (p *plan) concerns(s site, program string) bool {
 	config, _ := resolve(s.config)

@@ -1,5 +1,5 @@
 // Command manual writes gpuhook's man pages and shell completions into a
-// share folder. It is a program of its own so that gpuhook links no generator.
+// share directory. It is a program of its own so that gpuhook links no generator.
 package main
 
 import (

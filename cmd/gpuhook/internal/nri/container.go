@@ -96,7 +96,7 @@ func convert[A, B any](list []A, fn func(A) B) []B {
 	return out
 }
 
-// adjustment words edits for NRI. What an earlier plugin has added is in ctr
+// adjustment converts edits for NRI. What an earlier plugin has added is in ctr
 // already, so a second copy of ours, as during a rollout, adds nothing twice.
 func adjustment(ctr *api.Container, edits spec.Edits) *api.ContainerAdjustment {
 	if edits.Stage == "" && len(edits.Env) == 0 {

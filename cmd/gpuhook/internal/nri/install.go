@@ -20,7 +20,7 @@ import (
 
 var programs = []string{"gpuhook", "gpuhook-nvml", spec.HookName, "gpuhook-runtime"}
 
-// headerDir is where the hook looks for NVTX headers, from its own folder.
+// headerDir is where the hook looks for NVTX headers, from its own directory.
 const headerDir = "../share/gpuhook/include/nvtx3"
 
 // Installation says what to put on a node.
@@ -83,9 +83,9 @@ func lockDir(dir string) (*os.File, error) {
 	return f, nil
 }
 
-// installPrograms swaps the whole folder. Swapping a link would not do: the
+// installPrograms swaps the whole directory. Swapping a link would not do: the
 // programs resolve their own path, and specs and containerd's settings keep it.
-// The folder that is swapped out stays for starts that are under way.
+// The directory that is swapped out stays for starts that are under way.
 func installPrograms(w io.Writer, from, dir string) error {
 	previous := dir + ".previous"
 	if err := errors.Join(checkOurs(dir), checkOurs(previous)); err != nil {
@@ -132,7 +132,7 @@ func installPrograms(w io.Writer, from, dir string) error {
 }
 
 // installHeaders replaces file by file and removes nothing, as running containers
-// have the folder mounted.
+// have the directory mounted.
 func installHeaders(from, dir string) error {
 	if _, err := os.Stat(from); errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -157,7 +157,7 @@ func installHeaders(from, dir string) error {
 	})
 }
 
-// checkOurs refuses a folder such as /usr/bin, whose other files a swap would take away.
+// checkOurs refuses a directory such as /usr/bin, whose other files a swap would take away.
 func checkOurs(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -180,9 +180,9 @@ func writeSynced(file string, data []byte) error {
 	return errors.Join(err, f.Chmod(0o755), f.Sync(), f.Close())
 }
 
-// stamp is the first line of installed settings. It tells which content was
+// fingerprintLine is the first line of installed settings. It tells which content was
 // installed, and so whether someone has changed it since.
-func stamp(content []byte) []byte {
+func fingerprintLine(content []byte) []byte {
 	return fmt.Appendf(nil, "# Installed by \"gpuhook nri install\" (format 1, sha256 %x).\n", sha256.Sum256(content))
 }
 
@@ -194,11 +194,11 @@ func installSettings(w io.Writer, content []byte, target string) error {
 		return err
 	}
 	_, body, _ := bytes.Cut(old, []byte("\n"))
-	edited := err == nil && !bytes.HasPrefix(old, stamp(body))
+	edited := err == nil && !bytes.HasPrefix(old, fingerprintLine(body))
 	write := func(file string, data []byte) error {
 		return renameio.WriteFile(file, data, 0o644, renameio.WithTempDir(filepath.Dir(target)))
 	}
-	switch same := bytes.HasPrefix(old, stamp(content)); {
+	switch same := bytes.HasPrefix(old, fingerprintLine(content)); {
 	case same && edited:
 		fmt.Fprintf(w, "%s was edited on this node, and stays until other settings are installed\n", target)
 		return nil
@@ -215,7 +215,7 @@ func installSettings(w io.Writer, content []byte, target string) error {
 	if err := os.MkdirAll(filepath.Dir(target), 0o755); err != nil {
 		return err
 	}
-	if err := write(target, slices.Concat(stamp(content), content)); err != nil {
+	if err := write(target, slices.Concat(fingerprintLine(content), content)); err != nil {
 		return err
 	}
 	fmt.Fprintf(w, "installed %s\n", target)

@@ -27,14 +27,14 @@ type plugin struct {
 	metrics *metrics
 
 	connected atomic.Bool
-	// cold asks keepWarm for a turn.
+	// cold tells keepWarm that a request has missed the discovery cache.
 	cold chan struct{}
-	// looking holds a token for each request that is looking at the host.
-	looking chan struct{}
+	// readers holds a token for each request that is reading the driver's files.
+	readers chan struct{}
 }
 
 func newPlugin(options hook.Options, log *logrus.Logger) *plugin {
-	p := &plugin{options: options, log: log, cold: make(chan struct{}, 1), looking: make(chan struct{}, maxStuck)}
+	p := &plugin{options: options, log: log, cold: make(chan struct{}, 1), readers: make(chan struct{}, maxStuck)}
 	p.metrics = newMetrics(p.connected.Load)
 	return p
 }
@@ -77,7 +77,7 @@ func (p *plugin) decide(ctx context.Context, host *hook.Host, pod *api.PodSandbo
 	bundle.Namespace = pod.GetNamespace()
 
 	if !dependsOnPrivilege(host, *bundle) {
-		if e, ok := p.look(ctx, host, bundle); ok {
+		if e, ok := p.editsInTime(ctx, host, bundle); ok {
 			return e.edits, e.plan, p.classify(e), e.err
 		}
 		p.log.Warn("reading the driver's files takes too long, so a container's devices are left to the hook")
@@ -121,26 +121,26 @@ type edited struct {
 	err   error
 }
 
-// look plans the edits, unless that takes half of the time that NRI allows.
+// editsInTime plans the edits, unless that takes half of the time that NRI allows.
 // NoWait runs no program and takes no lock, but reading /proc/driver/nvidia or
 // the driver's files can still hang.
-func (p *plugin) look(ctx context.Context, host *hook.Host, b *spec.Bundle) (e edited, ok bool) {
+func (p *plugin) editsInTime(ctx context.Context, host *hook.Host, b *spec.Bundle) (e edited, ok bool) {
 	plan := func() (e edited) {
 		e.edits, e.plan, e.err = host.Edits(b, hook.EditOptions{NoWait: true})
 		return e
 	}
-	// These never touch the driver, and must not suffer for those that do.
+	// A request without the driver cannot hang on it, so it needs no token.
 	if r, _ := b.Request(host.Settings.Request); !r.Driver {
 		return plan(), true
 	}
 	select {
-	case p.looking <- struct{}{}:
+	case p.readers <- struct{}{}:
 	default:
 		return e, false
 	}
 	done := make(chan edited, 1)
 	go func() {
-		defer func() { <-p.looking }()
+		defer func() { <-p.readers }()
 		done <- plan()
 	}()
 	limit := api.DefaultPluginRequestTimeout

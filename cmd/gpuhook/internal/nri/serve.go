@@ -1,5 +1,8 @@
 // Package nri is gpuhook as a plugin of containerd's Node Resource Interface,
-// and the installer that a DaemonSet runs before it.
+// and the installer that a DaemonSet runs before it. The plugin changes a
+// container only through its answers to containerd; on the node it renews the
+// discovery cache and prunes the shared caches. The installer writes gpuhook's
+// programs, headers and settings.
 package nri
 
 import (
@@ -34,9 +37,9 @@ const (
 
 // Options adjusts Serve. Paths other than Root are the node's.
 type Options struct {
-	// Root, if set, is where the node's root folder can be seen from a pod.
+	// Root, if set, is where the node's root directory can be seen from a pod.
 	Root string
-	// ProgramDir holds the hook and the probe; if empty, our own folder does.
+	// ProgramDir holds the hook and the probe; if empty, our own directory does.
 	ProgramDir string
 	// Socket is containerd's NRI socket.
 	Socket string
@@ -47,9 +50,9 @@ type Options struct {
 }
 
 // Serve runs the plugin until ctx ends, and reconnects whenever it must. With
-// Root, it changes the root folder of the whole process.
+// Root, it changes the root directory of the whole process.
 func Serve(ctx context.Context, o Options) error {
-	// NRI and ttrpc narrate every connection on the standard logger.
+	// NRI and ttrpc log every connection on the standard logger.
 	logrus.SetLevel(logrus.WarnLevel)
 	logrus.SetOutput(logging.Stderr{})
 	if err := enterNode(o.Root); err != nil {
@@ -83,22 +86,22 @@ func Serve(ctx context.Context, o Options) error {
 		go p.keepPruned(ctx, o.PruneEvery)
 	}
 
-	trouble := changes{log: p.log}
+	failures := retryLog{log: p.log}
 	for {
 		err := p.connect(ctx, o.Socket)
 		if p.connected.Swap(false) {
-			trouble.report(nil)
+			failures.report(nil)
 		}
 		if ctx.Err() != nil {
 			return nil
 		}
-		trouble.report(err)
+		failures.report(err)
 		pause(ctx, retryTime)
 	}
 }
 
 // enterNode makes every path the node's: the driver, /proc/driver, the settings,
-// the memo, the C library that NVML needs, and the hook as the runtime sees it.
+// the discovery cache, the C library that NVML needs, and the hook as the runtime sees it.
 func enterNode(root string) error {
 	if root == "" {
 		return nil
@@ -106,7 +109,7 @@ func enterNode(root string) error {
 	if err := errors.Join(unix.Chroot(root), os.Chdir("/")); err != nil {
 		return fmt.Errorf("enter the node's root %s: %w; the pod needs hostPID and a privileged container", root, err)
 	}
-	// A procfs of another PID namespace has no "self", which the memo and the probe use.
+	// A procfs of another PID namespace has no "self", which the discovery cache and the probe use.
 	if _, err := os.Stat("/proc/self/fd"); err != nil {
 		return fmt.Errorf("enter the node's root %s: %w; the pod needs hostPID", root, err)
 	}
@@ -144,19 +147,19 @@ func (p *plugin) connect(ctx context.Context, socket string) error {
 	return errors.New("containerd closed the NRI connection; reconnecting")
 }
 
-// keepWarm renews the memo ahead of its expiry, and soon after a request found it cold.
+// keepWarm renews the discovery cache before it expires, and soon after a request has missed it.
 func (p *plugin) keepWarm(ctx context.Context) {
-	trouble := changes{log: p.log}
+	failures := retryLog{log: p.log}
 	for ctx.Err() == nil {
 		host := hook.Load(p.options)
 		err := host.Warm()
 		if err != nil {
 			err = fmt.Errorf("look for GPUs: %w", err)
 		}
-		trouble.report(err)
+		failures.report(err)
 		p.metrics.setWarm(err == nil)
 		due := time.After(host.Settings.NVML.Remember.Duration / 8)
-		// However many requests find it cold, a failing NVML gets a rest.
+		// However many requests miss the cache, a failing NVML is asked at most once a second.
 		pause(ctx, time.Second)
 		select {
 		case <-ctx.Done():
@@ -169,9 +172,9 @@ func (p *plugin) keepWarm(ctx context.Context) {
 // keepPruned does the work of the packages' timer, which a node that has only the
 // DaemonSet lacks. It waits first: after a boot, no cache is in use yet.
 func (p *plugin) keepPruned(ctx context.Context, every time.Duration) {
-	trouble := changes{log: p.log}
+	failures := retryLog{log: p.log}
 	for pause(ctx, every); ctx.Err() == nil; pause(ctx, every) {
-		trouble.report(p.prune())
+		failures.report(p.prune())
 	}
 }
 
@@ -198,13 +201,13 @@ func pause(ctx context.Context, d time.Duration) {
 	}
 }
 
-// changes logs the errors of a step that is retried, but not the same one twice in a row.
-type changes struct {
+// retryLog logs the errors of a step that is retried, but not the same one twice in a row.
+type retryLog struct {
 	log  *logrus.Logger
 	last string
 }
 
-func (c *changes) report(err error) {
+func (c *retryLog) report(err error) {
 	switch {
 	case err == nil:
 		c.last = ""

@@ -1,5 +1,5 @@
-// Package page lays out the output of explain and doctor. All text is taken to
-// be an image's, so none reaches the terminal with a control character in it.
+// Package page lays out the CLI's tables and JSON, on the writer that it is given.
+// Any text may come from an image, so all of it has its control characters escaped.
 package page
 
 import (
@@ -177,7 +177,7 @@ func JSON(w io.Writer, document any) error {
 	return err
 }
 
-// Count words a number of things.
+// Count returns a number with its noun, such as "1 error" or "2 errors".
 func Count(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun

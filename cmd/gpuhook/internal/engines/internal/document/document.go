@@ -4,6 +4,7 @@
 //
 // Every edit is checked by parsing the result and comparing it with the
 // original. An edit that would change any other key fails and changes nothing.
+// The package works in memory, and touches no file.
 package document
 
 import (

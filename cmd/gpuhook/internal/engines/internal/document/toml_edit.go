@@ -76,7 +76,7 @@ func addLine(text, eol string, list []statement, key Key, value any) string {
 	return insert(text, at, block)
 }
 
-// headerIndex picks the statement that a new header goes before: the first
+// headerIndex chooses the statement that a new header goes before: the first
 // table below it, else whatever follows its closest relative.
 func headerIndex(list []statement, table Key) int {
 	index, closest := len(list), 1
