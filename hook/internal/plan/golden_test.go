@@ -68,6 +68,11 @@ func TestGoldenPlans(t *testing.T) {
 // run plans as the case's entry point does. Where a dry run would show something else than the start does, that follows the plan.
 func (c testCase) run(t *testing.T) string {
 	dir := t.TempDir()
+	// A pod's annotations count only in a bundle that lies where containerd puts those.
+	if strings.Contains(c.Config, "-cri-") {
+		dir += "/k8s.io/bundle"
+		check(os.MkdirAll(dir, 0o700))
+	}
 	config := edit("testdata/configs/"+cmp.Or(c.Config, "docker-26.1-runtime")+".json", c.Spec)
 	for _, variable := range c.Env {
 		config = must(sjson.SetBytes(config, "process.env.-1", variable))
