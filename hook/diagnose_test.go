@@ -45,7 +45,7 @@ func TestDryRunShowsSharedCachesAndChangesNothing(t *testing.T) {
 	tools := fmt.Sprintf("%s/caches/%d.red.a.%s/tools/", store, hostUID, runtime.GOARCH)
 	for _, want := range []Cache{
 		{Path: "/h/.triton/cache", Action: "shared", Source: tools + "triton", Reason: "the shared triton cache"},
-		// The shim would move this one, as the temporary folder is noexec.
+		// The shim would move this one, as the temporary directory is noexec.
 		{Path: "/h/.cache/torchinductor", Action: "shared", Source: tools + "inductor", Reason: "the shared inductor cache"},
 	} {
 		if !slices.Contains(plan.Caches, want) {

@@ -92,7 +92,7 @@ func edit(s *oci.Spec, grant []string) error {
 	return nil
 }
 
-// programDir returns the folder of gpuhook's programs, which is not the caller's.
+// programDir returns the directory of gpuhook's programs, which is not the caller's.
 func programDir() (string, error) {
 	for _, name := range []string{spec.HookName, "/usr/local/bin/" + spec.HookName, "/usr/bin/" + spec.HookName} {
 		if program, err := exec.LookPath(name); err == nil {

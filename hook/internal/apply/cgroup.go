@@ -1,9 +1,9 @@
 package apply
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -29,15 +29,14 @@ func (r *runner) awaitCgroup(op *model.Operation) (err error) {
 
 // allowDevices must run on a thread that is still the host's.
 func allowDevices(c Container, op *model.Operation) error {
-	cgroup := devcgroup.Container{PID: c.PID, Inside: c.Inside, Spec: c.Bundle.Config.Linux}
+	linux := c.Bundle.Config.Linux
 	// The runtime may have run before the links in /dev/char were made, by this hook or by that of a
 	// container which starts at the same time. It ran after config.json was written, so it saw any older link.
-	var untold error
-	if len(op.Listed) > 0 && cgroup.UsesSystemd() && (c.NewLinks || devcgroup.LinksChangedSince(filepath.Join(c.Bundle.Dir, "config.json"))) {
-		// systemd goes first, because it answers by rewriting the cgroup's rules.
-		untold = cgroup.TellSystemd(op.Listed)
-	}
-	return cmp.Or(cgroup.Grant(op.Devices), untold)
+	links, noLinks := os.Stat("/dev/char")                                 //nolint:forbidigo // The host's.
+	config, unknown := os.Stat(filepath.Join(c.Bundle.Dir, "config.json")) //nolint:forbidigo // The engine's.
+	newLinks := c.NewLinks || noLinks == nil && (unknown != nil || !links.ModTime().Before(config.ModTime()))
+	cgroup := devcgroup.Container{PID: c.PID, Inside: c.Inside, CgroupsPath: linux.CgroupsPath, Rules: linux.Resources.Devices, NewLinks: newLinks}
+	return cgroup.Grant(op.Devices)
 }
 
 func checkDevice(op *model.Operation) error {

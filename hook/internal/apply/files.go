@@ -58,7 +58,7 @@ func (r *runner) bind(op *model.Operation) error {
 		}
 		return dir.BindFrom(name, source, path.Base(op.Source), op.Access)
 	default:
-		return dir.Bind(name, op.Source, op.Access)
+		return dir.Bind(name, op.Source, op.Access, nil)
 	}
 }
 

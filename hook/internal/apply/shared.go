@@ -39,5 +39,5 @@ func (r *runner) bindShared(op *model.Operation, dir *rootfs.Dir, name string) e
 		return fmt.Errorf("another container has given it to user %d, which would lock out the owner of %.200q; "+
 			"start each user's containers with --user, or remove the cache", source.Uid, path.Dir(op.Path))
 	}
-	return dir.BindChecked(name, op.Source, &source)
+	return dir.Bind(name, op.Source, op.Access, &model.FileID{Device: source.Dev, Inode: source.Ino})
 }

@@ -23,7 +23,7 @@ func fileError(op, name string, err error) error {
 	return fmt.Errorf("%s %.100q: %w", op, name, err)
 }
 
-// openFile opens one name in a folder, and follows no link.
+// openFile opens one name in a directory, and follows no link.
 func openFile(dir *os.File, name string, flags int) (*os.File, error) {
 	n, err := unix.Openat(fd(dir), name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
 	if err != nil {
@@ -32,7 +32,7 @@ func openFile(dir *os.File, name string, flags int) (*os.File, error) {
 	return os.NewFile(uintptr(n), name), nil
 }
 
-// findDir returns an O_PATH descriptor of a folder on the same mount as dir.
+// findDir returns an O_PATH descriptor of a directory on the same mount as dir.
 func findDir(dir *os.File, name string) (*os.File, error) {
 	found, err := openFile(dir, name, unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
@@ -47,7 +47,7 @@ func findDir(dir *os.File, name string) (*os.File, error) {
 	return found, nil
 }
 
-// openDir opens a folder, if we may both list and search it.
+// openDir opens a directory, if we may both list and search it.
 func openDir(dir *os.File, name string) (*os.File, error) {
 	found, err := findDir(dir, name)
 	if err != nil {
@@ -61,7 +61,7 @@ func openDir(dir *os.File, name string) (*os.File, error) {
 	return os.NewFile(uintptr(n), name), nil
 }
 
-// forceDir is openDir for a folder that is being deleted. A user other than
+// forceDir is openDir for a directory that is being deleted. A user other than
 // root has to lift the modes that a container set.
 func forceDir(dir *os.File, name string) (*os.File, error) {
 	found, err := findDir(dir, name)
@@ -81,7 +81,7 @@ func mkdir(dir *os.File, name string) error {
 	return nil
 }
 
-// ensureDir opens a folder of ours, which it creates if need be.
+// ensureDir opens a directory of ours, which it creates if need be.
 func ensureDir(dir *os.File, name string) (*os.File, error) {
 	if err := mkdir(dir, name); err != nil {
 		return nil, err
@@ -89,7 +89,7 @@ func ensureDir(dir *os.File, name string) (*os.File, error) {
 	return openDir(dir, name)
 }
 
-// readNames returns a folder's next names, up to a limit; 0 means all.
+// readNames returns a directory's next names, up to a limit; 0 means all.
 func readNames(dir *os.File, limit int) ([]string, error) {
 	names, err := dir.Readdirnames(limit)
 	if errors.Is(err, io.EOF) {

@@ -18,7 +18,7 @@ import (
 type Container struct {
 	// PID is its first process, or 0 if that is the caller's parent.
 	PID int
-	// UID and GID, as the caller numbers them, get the folders that are new.
+	// UID and GID, as the caller numbers them, get the directories that are new.
 	UID, GID uint32
 	// Label is its SELinux mount label, if any.
 	Label string
@@ -34,10 +34,10 @@ type Opening = model.Ownership
 
 // Joined is a cache that will not be removed while the container runs.
 type Joined struct {
-	// Folders identifies each tool's folder, for a caller that finds it by path.
+	// Folders identifies each tool's directory, for a caller that finds it by path.
 	Folders map[string]unix.Stat_t
 	// Cleared lists the lock files of dead builds that were removed, and Held
-	// those that were left. Both are relative to the folder of TorchExtensions.
+	// those that were left. Both are relative to the directory of TorchExtensions.
 	Cleared, Held []string
 }
 
@@ -113,12 +113,12 @@ func touch(dir *os.File, name string) error {
 		return err
 	}
 	f.Close()
-	// The kernel's own stamps are too coarse to tell two starts apart.
+	// The kernel's own timestamps are too coarse to tell two starts apart.
 	now := unix.NsecToTimespec(time.Now().UnixNano())
 	return fileError("touch", name, unix.UtimesNanoAt(fd(dir), name, []unix.Timespec{now, now}, unix.AT_SYMLINK_NOFOLLOW))
 }
 
-// ensureTool leaves a folder that exists as containers have made it. A new one
+// ensureTool makes a tool's directory, and leaves one that exists as containers have made it. A new one
 // gets its name last, so that a killed start leaves none with the wrong owner.
 func ensureTool(tools *os.File, name string, c Container) (st unix.Stat_t, err error) {
 	opening, opened := c.Openings[name]

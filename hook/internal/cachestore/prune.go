@@ -19,7 +19,7 @@ type Cache struct {
 	Key
 	// Bytes is the room that it takes on the disk.
 	Bytes int64 `json:"sizeBytes"`
-	// Partial is set if Bytes leaves out a folder that could not be read.
+	// Partial is set if Bytes leaves out a directory that could not be read.
 	Partial bool `json:"partial,omitempty"`
 	// LastUse is the last start with it, or the last prune that found it in use.
 	LastUse time.Time `json:"lastUse"`
@@ -127,7 +127,7 @@ func (s Store) Prune(maxBytes int64, cutoff time.Time, dryRun bool) (removed, ke
 		var failures []error
 		for _, c := range caches {
 			var err error
-			// Some file systems count no room for folders, and a limit of 0 means all.
+			// Some file systems count no room for directories, and a limit of 0 means all.
 			goes := !c.InUse && (total > maxBytes || maxBytes == 0 || c.LastUse.Before(cutoff))
 			switch {
 			case dryRun:

@@ -1,7 +1,7 @@
 // Package cachestore keeps the compile caches that containers share, in a
-// folder of the host. docs/caches.md describes the layout.
+// directory of the host. docs/caches.md describes the layout.
 //
-// Containers own what is inside a tool's folder, and may change it while we
+// Containers own what is inside a tool's directory, and may change it while we
 // work. Everything above it is ours, and closed to other users. So all access
 // is by descriptor, follows no link and crosses no mount.
 //
@@ -42,7 +42,7 @@ const (
 	usedFile = "used"
 )
 
-// Store is a folder of shared caches. It need not exist yet.
+// Store is a directory of shared caches. It need not exist yet.
 type Store struct{ Path string }
 
 // Key is what keeps caches apart.
@@ -69,7 +69,7 @@ func parseID(id string) (Key, bool) {
 	return k, err == nil && validate(k) == nil && k.ID() == id
 }
 
-// ToolPath returns the folder that holds one tool's files.
+// ToolPath returns the directory that holds one tool's files.
 func (s Store) ToolPath(k Key, tool string) string {
 	return filepath.Join(s.Path, cachesDir, k.ID(), toolsDir, tool)
 }
@@ -81,7 +81,7 @@ func (s Store) wrap(err error) error {
 	return fmt.Errorf("cache store %s: %w", s.Path, err)
 }
 
-// open opens the store's own folder, if nobody else can change what is in it.
+// open opens the store's own directory, if nobody else can change what is in it.
 func (s Store) open() (*os.File, error) {
 	top, err := os.OpenFile(s.Path, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
@@ -106,7 +106,7 @@ func checkOwner(dir *os.File, forbidden uint32) error {
 	return nil
 }
 
-// checkLayout returns fs.ErrNotExist for a folder that can become a store.
+// checkLayout returns fs.ErrNotExist for a directory that can become a store.
 func checkLayout(top *os.File) error {
 	// The names are read first, as another start may be setting the store up.
 	names, err := readNames(top, 64)

@@ -15,8 +15,8 @@ import (
 )
 
 // user is the first process of a container that was given a cache. No other
-// process, in this boot or a later one, has the same values, so a record needs
-// nobody to withdraw it. It is an empty file's name, which is never half written.
+// process, in this boot or a later one, has the same values, so a stale record is
+// recognised as such. The record is the name of an empty file, which is never half written.
 type user struct {
 	boot string
 	// view is the PID namespace that pid counts in, or unknownView.

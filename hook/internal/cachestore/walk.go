@@ -9,7 +9,7 @@ import (
 )
 
 // walker visits a tree of any depth with one descriptor. It comes back up by
-// "..", and checks that this is the folder that it went down from.
+// "..", and checks that this is the directory that it went down from.
 type walker struct {
 	// remove deletes what is visited.
 	remove bool
@@ -18,11 +18,11 @@ type walker struct {
 	err error
 }
 
-// level is a folder on the way down.
+// level is a directory on the way down.
 type level struct {
 	name          string
 	device, inode uint64
-	// pending holds the folders in it that are yet to be visited.
+	// pending holds the directories in it that are yet to be visited.
 	pending []string
 }
 
@@ -92,7 +92,7 @@ func (w *walker) identify(dir *os.File, name string) level {
 	return level{name: name, device: st.Dev, inode: st.Ino}
 }
 
-// read visits the names in a folder, a few at a time.
+// read visits the names in a directory, a few at a time.
 func (w *walker) read(dir *os.File, name string) level {
 	l := w.identify(dir, name)
 	for {

@@ -32,8 +32,11 @@ type Container struct {
 	// process, in its namespaces, with the host's /proc and /sys still in
 	// place. PID is then unused.
 	Inside bool
-	// Spec may be nil.
-	Spec *specs.Linux
+	// CgroupsPath and Rules are the spec's.
+	CgroupsPath string
+	Rules       []specs.LinuxDeviceCgroup
+	// NewLinks is set if /dev/char may have gained a link since the runtime looked there.
+	NewLinks bool
 }
 
 // Grant lets the container read and write devices, and leaves every other
@@ -42,15 +45,9 @@ type Container struct {
 // It needs the host's root, and changes only a cgroup that the runtime made for
 // the container. If there is none, the runtime has denied nothing.
 func (c Container) Grant(devices []Device) error {
-	if c.Spec == nil {
-		c.Spec = &specs.Linux{}
-	}
-	var rules []specs.LinuxDeviceCgroup
-	if c.Spec.Resources != nil {
-		rules = c.Spec.Resources.Devices
-	}
+	rules := c.Rules
 	missing := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return devrules.Allows(rules, d) })
-	untold := untoldDevices(c.Spec.CgroupsPath, rules, devices)
+	untold := c.untoldDevices(devices)
 	if len(missing) == 0 && len(untold) == 0 {
 		return nil
 	}
@@ -82,7 +79,7 @@ func (c Container) Grant(devices []Device) error {
 // runtime can. It needs the host's root.
 func Leave() error {
 	return asRuntime(func(_, runtime int) error {
-		g, err := cgroupOf(runtime)
+		g, err := cgroupOf(procDir(runtime))
 		if err != nil || g == nil {
 			return err
 		}
@@ -96,7 +93,7 @@ func Leave() error {
 // Admits reports whether the cgroup of a running process lets it read and write
 // d. It needs root. It does not open d, and changes nothing for the process.
 func Admits(pid int, d Device) (bool, error) {
-	g, err := cgroupOf(pid)
+	g, err := cgroupOf(procDir(pid))
 	if err != nil || g == nil {
 		return err == nil, err
 	}

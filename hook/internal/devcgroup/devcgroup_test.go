@@ -61,9 +61,7 @@ func TestSpecEntries(t *testing.T) {
 }
 
 func TestGrantLooksAtNothingWhenTheSpecSuffices(t *testing.T) {
-	c := Container{PID: -1, Spec: &specs.Linux{
-		CgroupsPath: "/docker/1", Resources: &specs.LinuxResources{Devices: rulesOf("- *:* rwm, +c 195:2 rw")},
-	}}
+	c := Container{PID: -1, CgroupsPath: "/docker/1", Rules: rulesOf("- *:* rwm, +c 195:2 rw")}
 	if err := c.Grant([]Device{{Major: 195, Minor: 2}}); err != nil {
 		t.Error(err)
 	}

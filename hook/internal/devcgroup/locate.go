@@ -41,10 +41,8 @@ func unified() bool { return isFilesystem(cgroupRoot, unix.CGROUP2_SUPER_MAGIC) 
 
 func procDir(pid int) string { return "/proc/" + strconv.Itoa(pid) }
 
-// cgroupOf returns the device cgroup of a process, or nil if the host has none.
-func cgroupOf(pid int) (*cgroup, error) { return cgroupAt(procDir(pid)) }
-
-func cgroupAt(process string) (*cgroup, error) {
+// cgroupOf returns the device cgroup of a process, given by its directory in /proc, or nil if the host has none.
+func cgroupOf(process string) (*cgroup, error) {
 	m, err := readMembership(process)
 	if err != nil {
 		return nil, err
@@ -122,7 +120,7 @@ func (c Container) ownCgroup() (*cgroup, error) {
 		if runtime, err = readMembership(runtimeProc); err != nil {
 			return err
 		}
-		if g.path = ownPath(container, runtime, g.v2, c.Spec.CgroupsPath); g.path == "" {
+		if g.path = ownPath(container, runtime, g.v2, c.CgroupsPath); g.path == "" {
 			return nil
 		}
 		return g.findDir()
@@ -136,7 +134,7 @@ func (c Container) ownCgroup() (*cgroup, error) {
 	if err != nil || g.path == "" {
 		return nil, err
 	}
-	if mayUseSystemd(c.Spec.CgroupsPath) {
+	if mayUseSystemd(c.CgroupsPath) {
 		g.scope = scopeOf(g.path, runtime.devices(g.v2))
 	}
 	if g.scope != "" && g.scope != g.path {

@@ -45,13 +45,13 @@ func charLink(d Device) string { return "/dev/char/" + d.String() }
 // untoldDevices returns those of devices that systemd may not know of. Old runc
 // skips a rule for one device that has no entry in /dev/char or /sys/dev/char,
 // and NVIDIA's driver makes none.
-func untoldDevices(cgroupsPath string, rules []specs.LinuxDeviceCgroup, devices []Device) []Device {
-	if len(devices) == 0 || !mayUseSystemd(cgroupsPath) {
+func (c Container) untoldDevices(devices []Device) []Device {
+	if !mayUseSystemd(c.CgroupsPath) {
 		return nil
 	}
-	ranges := slices.DeleteFunc(slices.Clone(rules), func(r specs.LinuxDeviceCgroup) bool { return r.Allow && devrules.Single(r) })
+	ranges := slices.DeleteFunc(slices.Clone(c.Rules), func(r specs.LinuxDeviceCgroup) bool { return r.Allow && devrules.Single(r) })
 	return slices.DeleteFunc(slices.Clone(devices), func(d Device) bool {
-		return devrules.Allows(ranges, d) || devrules.Allows(rules, d) && (exists(charLink(d)) || exists("/sys"+charLink(d)))
+		return devrules.Allows(ranges, d) || !c.NewLinks && devrules.Allows(c.Rules, d) && (exists(charLink(d)) || exists("/sys"+charLink(d)))
 	})
 }
 

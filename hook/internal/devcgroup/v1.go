@@ -19,13 +19,8 @@ import (
 // allowV1 adds one rule for each device. In a cgroup that allows by default,
 // the kernel only removes a denial of that very device.
 func allowV1(dir string, devices []Device) error {
-	f, err := os.OpenFile(dir+"/devices.allow", unix.O_WRONLY, 0)
-	if err != nil {
-		return fmt.Errorf("%w; %s", err, useShim)
-	}
-	defer f.Close()
 	for _, d := range devices {
-		_, err := f.WriteString("c " + d.String() + " rw")
+		err := write(dir+"/devices.allow", "c "+d.String()+" rw")
 		if errors.Is(err, unix.EPERM) {
 			return fmt.Errorf("allow device %s: %w: a parent cgroup denies it, or the hook lacks CAP_SYS_ADMIN", d, unix.EPERM)
 		}
@@ -71,7 +66,7 @@ func parseList(text string) []specs.LinuxDeviceCgroup {
 
 // probeV1 asks the kernel, from a thread that visits the cgroup at dir.
 func probeV1(dir string, devices []Device) (denied []Device, err error) {
-	home, err := cgroupAt("/proc/self")
+	home, err := cgroupOf("/proc/self")
 	if err != nil {
 		return nil, err
 	}
@@ -96,12 +91,12 @@ func probeV1(dir string, devices []Device) (denied []Device, err error) {
 	return denied, err
 }
 
-// findNode returns a node of d in /dev or one folder below, or "".
+// findNode returns a node of d in /dev or one directory below, or "".
 func findNode(d Device) (node string) {
 	_ = filepath.WalkDir("/dev", func(path string, entry fs.DirEntry, err error) error {
 		var st unix.Stat_t
 		switch {
-		case err != nil: // An unreadable folder only narrows the search.
+		case err != nil: // An unreadable directory only narrows the search.
 		case entry.IsDir() && strings.Count(path, "/") > 2:
 			return fs.SkipDir
 		case entry.Type()&fs.ModeCharDevice != 0 && unix.Stat(path, &st) == nil && st.Rdev == unix.Mkdev(d.Major, d.Minor):

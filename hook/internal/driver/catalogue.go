@@ -33,7 +33,7 @@ func everyCapability() []string {
 
 // catalogue is the built-in list of driver files. No driver has them all; the
 // first library of a row is the one without which its capability is useless.
-// A relative name under Files is looked up in the data folders.
+// A relative name under Files is looked up in the data directories.
 func catalogue() []Entry {
 	return []Entry{{
 		Capability: utility,
@@ -89,13 +89,13 @@ func aliases(stem string) []string {
 	case "libnvidia-allocator":
 		return []string{"gbm/nvidia-drm_gbm.so"}
 	case "libvdpau_nvidia":
-		// libvdpau tries the bare name when its own module folder has nothing.
+		// libvdpau tries the bare name when its own module directory has nothing.
 		return []string{"libvdpau_nvidia.so", "vdpau/libvdpau_nvidia.so.1"}
 	}
 	return nil
 }
 
-// vendorNeutral tells the loaders that belong to the image. Older drivers ship
+// vendorNeutral recognises the dispatch libraries, such as libGL, that belong to the image. Older drivers ship
 // copies of some under the driver's version.
 func vendorNeutral(stem string) bool {
 	switch stem {
@@ -106,7 +106,7 @@ func vendorNeutral(stem string) bool {
 	return false
 }
 
-// driverName tells whether a library's name is one that NVIDIA's driver would
+// driverName reports whether a library's name is one that NVIDIA's driver would
 // use. The container toolkit's own libraries are not part of the driver.
 func driverName(name string) bool {
 	stem, _ := splitName(name)

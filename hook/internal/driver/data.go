@@ -16,11 +16,11 @@ const (
 	xorgModules  = "/usr/lib/xorg/modules"
 )
 
-// addData adds the files that match a relative pattern in the data folders.
+// addData adds the files that match a relative pattern in the data directories.
 func (s *search) addData(pattern, capability string) {
 	dirs := []string{"/etc", "/usr/local/share", "/usr/share", "/run/opengl-driver/share", "/run/opengl-driver/etc"}
 	if s.root != s.system.root {
-		dirs = append(dirs, "/share", "/") // GKE's folder, or one Nix package
+		dirs = append(dirs, "/share", "/") // GKE's directory, or one Nix package
 	}
 	// The loaders of Vulkan and OpenCL read /etc; the others /usr/share.
 	place := path.Join("/usr/share", path.Dir(pattern))
@@ -29,18 +29,18 @@ func (s *search) addData(pattern, capability string) {
 	}
 	if pattern == "nvidia/nvoptix.bin" {
 		// Debian and GKE keep it with the libraries, so the versions agree.
-		if s.addInFolder(s.inFolders([]string{s.inside(path.Dir(s.d.NVML))}, path.Base(pattern)), place, capability) {
+		if s.addInDir(s.inDirs([]string{s.inside(path.Dir(s.d.NVML))}, path.Base(pattern)), place, capability) {
 			return
 		}
 	}
 	for _, dir := range dirs {
-		s.addInFolder(s.inFolders([]string{dir}, pattern), place, capability)
+		s.addInDir(s.inDirs([]string{dir}, pattern), place, capability)
 	}
 }
 
-// addInFolder puts the files that it can use in a folder of the container, and
-// tells whether there were any.
-func (s *search) addInFolder(found []candidate, place, capability string) (added bool) {
+// addInDir puts the files that it can use in a directory of the container, and
+// reports whether there were any.
+func (s *search) addInDir(found []candidate, place, capability string) (added bool) {
 	for _, c := range found {
 		f := File{Kind: model.Data, Source: c.source, Path: path.Join(place, c.name), Capabilities: []string{capability}, Reason: model.UsualReason}
 		if ext := path.Ext(c.name); ext == ".json" || ext == ".icd" {
@@ -93,13 +93,13 @@ func (s *search) addOpenCLVendor() {
 	}
 }
 
-// addPaths adds the files and folders that match an absolute pattern, each at
-// its own path, and tells whether there were any.
+// addPaths adds the files and directories that match an absolute pattern, each at
+// its own path, and reports whether there were any.
 func (s *search) addPaths(pattern string, capabilities []string, reason string) (added bool) {
 	for _, name := range s.glob(pattern) {
 		f := File{Kind: model.Data, Source: s.file(name), Path: name, Capabilities: capabilities, Reason: reason}
 		if f.Source == "" {
-			f.Kind, f.Source = model.Directory, s.folder(name)
+			f.Kind, f.Source = model.Directory, s.directory(name)
 		}
 		if f.Source != "" {
 			s.add(f)
@@ -109,7 +109,7 @@ func (s *search) addPaths(pattern string, capabilities []string, reason string) 
 	return added
 }
 
-// addFirmware adds the GSP firmware from the first folder that the kernel would take.
+// addFirmware adds the GSP firmware from the first directory that the kernel would take.
 func (s *search) addFirmware() {
 	var uts unix.Utsname
 	_ = unix.Uname(&uts) // It fails only on a bad pointer.
@@ -124,7 +124,7 @@ func (s *search) addFirmware() {
 	}
 	for _, t := range []tree{s.tree, s.system} {
 		for _, dir := range dirs {
-			found := t.inFolders([]string{path.Join(dir, "nvidia", s.d.Version)}, "gsp*.bin")
+			found := t.inDirs([]string{path.Join(dir, "nvidia", s.d.Version)}, "gsp*.bin")
 			for _, c := range found {
 				s.add(File{
 					Kind: model.Data, Source: c.source, Path: path.Join("/lib/firmware/nvidia", s.d.Version, c.name),
@@ -157,7 +157,7 @@ func (s *search) addXorg() {
 	for _, base := range []string{libs, "/usr/lib64", "/usr/lib"} {
 		dirs = append(dirs, base+"/nvidia/xorg", base+"/xorg/modules/extensions")
 	}
-	glx := s.inFolders(dirs, glxModule+".so."+s.d.Version)
+	glx := s.inDirs(dirs, glxModule+".so."+s.d.Version)
 	if len(glx) == 0 {
 		return
 	}
@@ -169,7 +169,7 @@ func (s *search) addXorg() {
 	// The video driver's name has no version, so take the one nearest.
 	dir := s.inside(path.Dir(glx[0].source))
 	near := []string{dir, path.Join(dir, "../drivers"), path.Join(dir, "../../xorg/modules/drivers")}
-	if found := s.inFolders(near, "nvidia_drv.so"); len(found) > 0 {
+	if found := s.inDirs(near, "nvidia_drv.so"); len(found) > 0 {
 		add(File{Source: found[0].source, Path: xorgModules + "/drivers/nvidia_drv.so"})
 		add(File{Content: []byte(xorgConfig), Path: "/usr/share/X11/xorg.conf.d/10-nvidia.conf"})
 	}

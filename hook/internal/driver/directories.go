@@ -6,35 +6,30 @@ import (
 	"slices"
 
 	"github.com/gpuhook/gpuhook/hook/internal/ldcache"
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 // systemLibraryDirs lists where distributions put the driver, native and 32-bit
 // alike; the ELF header tells them apart. Searching these makes a missing or
 // stale loader cache harmless.
 func systemLibraryDirs() []string {
-	triplets := map[string][]string{
-		"amd64":   {"x86_64-linux-gnu", "i386-linux-gnu"},
-		"arm64":   {"aarch64-linux-gnu", "arm-linux-gnueabihf"},
-		"ppc64le": {"powerpc64le-linux-gnu"},
-	}[runtime.GOARCH]
+	native := model.ArchitectureNamed(runtime.GOARCH)
 	var dirs []string
 	for _, prefix := range []string{"/usr", "/"} {
-		for _, triplet := range triplets {
-			dirs = append(dirs, path.Join(prefix, "lib", triplet))
-		}
+		dirs = append(dirs, path.Join(prefix, "lib", native.Triplet), path.Join(prefix, "lib", native.For(true).Triplet))
 		dirs = append(dirs, path.Join(prefix, "lib64"), path.Join(prefix, "lib"), path.Join(prefix, "lib32"))
 	}
 	return dirs
 }
 
-// libraryDirs returns the folders to search, in order of preference.
+// libraryDirs returns the directories to search, in order of preference.
 func (s *search) libraryDirs() []string {
 	dirs := slices.Clone(s.d.host.LibraryDirs)
 	for _, dir := range systemLibraryDirs() {
 		dirs = append(dirs, dir)
-		// With the folder watched, the names that it lacks cost no stamp.
+		// With the directory watched, the names that it lacks cost no fingerprint.
 		s.list(dir)
-		// Debian has one folder under nvidia for each packaged branch.
+		// Debian has one directory under nvidia for each packaged branch.
 		dirs = slices.Concat(dirs, []string{dir + "/vdpau", dir + "/nvidia"}, s.glob(dir+"/nvidia/*"))
 	}
 	dirs = append(dirs,

@@ -20,13 +20,13 @@ var ErrAbsent = errors.New("no NVIDIA driver")
 // Host says where to look for the driver. The zero value finds the usual
 // layouts by itself.
 type Host struct {
-	// Root is the folder that the driver is installed under. If it is empty,
-	// "/" is tried, then a driver container's root, then GKE's folder.
+	// Root is the directory that the driver is installed under. If it is empty,
+	// "/" is tried, then a driver container's root, then GKE's directory.
 	Root string
-	// DevRoot is the folder that holds dev/. If it is empty, it is Root when
+	// DevRoot is the directory that holds dev/. If it is empty, it is Root when
 	// that has dev/nvidiactl, and otherwise "/".
 	DevRoot string
-	// LibraryDirs are searched before the usual folders. They lie inside Root.
+	// LibraryDirs are searched before the usual directories. They lie inside Root.
 	LibraryDirs []string
 	// Extra extends the built-in catalogue.
 	Extra []Entry
@@ -37,8 +37,8 @@ type Host struct {
 	Tried map[string]error
 	// KeepIMEXChannels exempts their nodes from MayChange: only those that exist are given.
 	KeepIMEXChannels bool
-	// Memo keeps the list of files between calls.
-	Memo memo.Dir
+	// Cache keeps the list of files between calls.
+	Cache memo.Dir
 
 	// system stands for "/" in this package's tests.
 	system string
@@ -69,7 +69,7 @@ type Driver struct {
 	// NVML is the host path of libnvidia-ml. It is empty only on a Tegra
 	// without that library.
 	NVML string
-	// Root is the host folder that the driver was found under.
+	// Root is the host directory that the driver was found under.
 	Root string
 	// Files holds the files of every capability; Select picks a container's.
 	Files   []File

@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/gpuhook/gpuhook/hook/internal/elffile"
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
 // An object is what the loader reads from a library or program.
@@ -33,10 +34,7 @@ func readObject(hostPath string) (object, error) {
 	return object{dynamic, f.Machine, f.Class == elf.ELFCLASS32, f.Interpreter()}, nil
 }
 
-// runsBeside tells whether a host of the given architecture can load o.
+// runsBeside reports whether a host of the given architecture can load o.
 func (o object) runsBeside(native elf.Machine) bool {
-	if !o.is32 {
-		return o.machine == native
-	}
-	return native == elf.EM_X86_64 && o.machine == elf.EM_386 || native == elf.EM_AARCH64 && o.machine == elf.EM_ARM
+	return o.machine == model.ArchitectureOf(native).For(o.is32).Machine
 }

@@ -47,8 +47,8 @@ func (h Host) find(given func(File) bool) (*Driver, error) {
 	}
 	_, err = os.Stat(path.Join(h.devRoot(""), dxgNode))
 	hasDXG := err == nil
-	key := h.memoKey(version, hasDXG)
-	if d := h.recall(key, given); d != nil {
+	key := h.cacheKey(version, hasDXG)
+	if d := h.loadCached(key, given); d != nil {
 		return d, nil
 	}
 	w := newWatch()
@@ -56,7 +56,7 @@ func (h Host) find(given func(File) bool) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	h.remember(key, d, w)
+	h.storeCached(key, d, w)
 	return d, nil
 }
 
@@ -93,7 +93,7 @@ type search struct {
 	tree
 	system tree
 	d      *Driver
-	// dirs are the library folders in order of preference, and candidates
+	// dirs are the library directories in order of preference, and candidates
 	// the libraries in them that may be the driver's, by stem.
 	dirs       []string
 	candidates map[string][]candidate
@@ -129,7 +129,7 @@ func (h Host) search(w *watch, version string, hasDXG bool) (*Driver, error) {
 		if err != nil {
 			return nil, err
 		}
-		w.condense()
+		w.dropCoveredLinks()
 		return s.d, nil
 	}
 	return nil, noMatch(others, version)
@@ -155,10 +155,10 @@ func noMatch(searches []*search, version string) error {
 		ErrAbsent, strings.Join(roots, " or "))
 }
 
-// roots returns the host folders that may hold the driver.
+// roots returns the host directories that may hold the driver.
 func (h Host) roots(system tree) ([]string, error) {
 	if h.Root != "" {
-		root := system.folder(h.Root)
+		root := system.directory(h.Root)
 		if root == "" {
 			return nil, fmt.Errorf("%w: [driver] root %s is not a folder", ErrAbsent, h.Root)
 		}
@@ -166,15 +166,15 @@ func (h Host) roots(system tree) ([]string, error) {
 	}
 	roots := []string{system.root}
 	for _, name := range []string{containerRoot, gkeRoot} {
-		if root := system.folder(name); root != "" && !slices.Contains(roots, root) && system.adminOnly(name) {
+		if root := system.directory(name); root != "" && !slices.Contains(roots, root) && system.adminOnly(name) {
 			roots = append(roots, root)
 		}
 	}
 	return roots, nil
 }
 
-// adminOnly tells whether only the owner of "/" can change what name leads to.
-// Root runs the NVML library that it finds, so a folder that nobody configured
+// adminOnly reports whether only the owner of "/" can change what name leads to.
+// Root runs the NVML library that it finds, so a directory that nobody configured
 // must not be one that a user called "kubernetes" could fill. The owner is not
 // compared with 0, as a user namespace shows it as another number.
 func (t tree) adminOnly(name string) bool {
@@ -183,7 +183,7 @@ func (t tree) adminOnly(name string) bool {
 		return false
 	}
 	for ; name != "/"; name = path.Dir(name) {
-		for dir := t.folder(name); dir != t.root; dir = path.Dir(dir) {
+		for dir := t.directory(name); dir != t.root; dir = path.Dir(dir) {
 			info, err := t.w.Lstat(dir)
 			if err != nil {
 				return false
@@ -210,7 +210,7 @@ func (s *search) findLinux() error {
 	return nil
 }
 
-// findNVML settles the driver's architecture too.
+// findNVML finds libnvidia-ml, whose architecture is taken for the driver's.
 func (s *search) findNVML() error {
 	name := "libnvidia-ml.so." + s.d.Version
 	if s.d.Platform == model.WSL {
@@ -267,7 +267,7 @@ func (h Host) onSystem(parts ...string) string {
 	return filepath.Join("/", h.system, filepath.Join(parts...))
 }
 
-// devRoot returns the folder that holds dev/ for a driver found under root.
+// devRoot returns the directory that holds dev/ for a driver found under root.
 func (h Host) devRoot(root string) string {
 	if h.DevRoot != "" {
 		return h.onSystem(h.DevRoot)

@@ -18,10 +18,10 @@ const (
 	other   = "550.54.14"
 )
 
-// triplet is the native multiarch folder of the machine that runs the tests.
+// triplet is the native multiarch directory of the machine that runs the tests.
 var triplet = systemLibraryDirs()[0]
 
-// A layout is a made-up host in a temporary folder.
+// A layout is a made-up host in a temporary directory.
 type layout struct {
 	t    testing.TB
 	root string
@@ -51,7 +51,7 @@ func (l layout) module(version string) {
 	l.write(procDriver+"/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  "+version+"  Sat Jun 14 2025\n")
 }
 
-// path makes the folders above name.
+// path makes the directories above name.
 func (l layout) path(name string) string {
 	name = filepath.Join(l.root, name)
 	l.check(os.MkdirAll(filepath.Dir(name), 0o755))
@@ -86,7 +86,7 @@ func (l layout) find(h Host) *Driver {
 }
 
 // describe has one sorted line for each file, with V for the running version
-// and T for the multiarch folder.
+// and T for the multiarch directory.
 func (l layout) describe(files []File) []string {
 	short := strings.NewReplacer(l.root+triplet, "T", l.root, "", running, "V")
 	var lines []string

@@ -12,7 +12,7 @@ import (
 
 const extraHint = "add it to [[driver.extra]] if containers need it"
 
-// A candidate is a name in a library folder, and the file that it leads to.
+// A candidate is a name in a library directory, and the file that it leads to.
 type candidate struct{ name, source string }
 
 // version is the suffix of the file itself, which a link's name hides.
@@ -21,7 +21,7 @@ func (c candidate) version() string {
 	return version
 }
 
-// scan collects the candidates of dirs, and of the folders that their links
+// scan collects the candidates of dirs, and of the directories that their links
 // lead into, as Debian's alternatives and Nix's profiles do.
 func (s *search) scan(dirs []string) {
 	s.candidates = map[string][]candidate{}
@@ -64,11 +64,11 @@ func (s *search) lookup(name string) []candidate {
 	stem, _ := splitName(name)
 	switch {
 	case path.IsAbs(name):
-		found = s.inFolders([]string{path.Dir(name)}, path.Base(name))
+		found = s.inDirs([]string{path.Dir(name)}, path.Base(name))
 	case stem != name:
-		found = s.inFolders(s.dirs, name)
+		found = s.inDirs(s.dirs, name)
 	case s.d.Platform == model.WSL:
-		return slices.Concat(s.inFolders(s.dirs, stem+".so.1"), s.candidates[stem])
+		return slices.Concat(s.inDirs(s.dirs, stem+".so.1"), s.candidates[stem])
 	default:
 		for _, c := range s.candidates[stem] {
 			if c.version() == s.d.Version {
@@ -83,8 +83,8 @@ func (s *search) otherDriver(c candidate) bool {
 	return s.d.Platform == model.Linux && model.IsDriverVersion(c.version()) && c.version() != s.d.Version
 }
 
-// inFolders returns the files that match a name or pattern.
-func (t tree) inFolders(dirs []string, pattern string) []candidate {
+// inDirs returns the files that match a name or pattern.
+func (t tree) inDirs(dirs []string, pattern string) []candidate {
 	var found []candidate
 	for _, dir := range dirs {
 		for _, name := range t.glob(path.Join(dir, pattern)) {
@@ -97,7 +97,7 @@ func (t tree) inFolders(dirs []string, pattern string) []candidate {
 }
 
 // addLibrary adds the best native and the best 32-bit file of each library
-// among found, and tells whether there was a native one.
+// among found, and reports whether there was a native one.
 func (s *search) addLibrary(found []candidate, capabilities []string, reason string) (native bool) {
 	type slot struct {
 		stem string
@@ -260,7 +260,7 @@ func (s *search) addDependency(name string, user File) int {
 	return i
 }
 
-// has tells whether some file of that library was added.
+// has reports whether some file of that library was added.
 func (s *search) has(stem string) bool {
 	return slices.ContainsFunc(s.candidates[stem], func(c candidate) bool {
 		return slices.ContainsFunc(s.d.Files, func(f File) bool { return f.Source == c.source })

@@ -50,7 +50,7 @@ func (m Mismatch) Library() string {
 	return m.Name
 }
 
-// mismatch tells whether the native or the 32-bit build of a library is
+// mismatch reports whether the native or the 32-bit build of a library is
 // installed for another driver and not for the running one. Of several other
 // versions it returns the newest.
 func (s *search) mismatch(stem string, is32 bool) (m Mismatch, found bool) {
@@ -71,7 +71,7 @@ func (s *search) mismatch(stem string, is32 bool) (m Mismatch, found bool) {
 	return m, found
 }
 
-// stopsStart tells whether a container that needs the library is refused. One that
+// stopsStart reports whether a container that needs the library is refused. One that
 // is newer than the module shows an upgrade under way. An older one may have been
 // left behind for good, on a host where all else works, so only libcuda counts.
 func (m Mismatch) stopsStart(running string) bool {
@@ -104,7 +104,7 @@ func (s *search) checkVersion(stem, capability string) {
 	}
 }
 
-// essential tells whether a capability needs one of its libraries from the
+// essential reports whether a capability needs one of its libraries from the
 // catalogue. If it does not, a copy of another version is normal on a healthy
 // host and must not stop a start. A library that another one is linked against
 // is needed whatever this says.

@@ -183,7 +183,7 @@ func (s *nodeSet) addIMEX(r NodeRequest) error {
 	return nil
 }
 
-// addDisplay never fails: a headless host serves a request for "all" too.
+// addDisplay never fails, because a headless host must also serve a request for every capability.
 func (s *nodeSet) addDisplay(r NodeRequest) {
 	if slices.Contains(r.Capabilities, display) {
 		s.want(wantedNode{path: "/dev/nvidia-modeset", major: nvidiaMajor, minor: modesetMinor, reason: "display", module: "nvidia-modeset"})
@@ -196,10 +196,9 @@ func (s *nodeSet) addDisplay(r NodeRequest) {
 		if gpu.MIGEnabled || len(gpu.MIG) > 0 || gpu.PCIAddress == "" {
 			continue
 		}
-		address := kernelAddress(gpu.PCIAddress)
 		for _, kind := range []string{"card", "render"} {
-			link := "/dev/dri/by-path/pci-" + address + "-" + kind
-			name, last := s.drmNode(address, kind, link), len(s.Nodes)
+			link := "/dev/dri/by-path/pci-" + gpu.PCIAddress + "-" + kind
+			name, last := s.drmNode(gpu.PCIAddress, kind, link), len(s.Nodes)
 			if name == "" {
 				s.skip(link, "not on the host; GBM and Wayland need \"sudo modprobe nvidia-drm\"", false)
 			} else if err := s.addExisting(name, fmt.Sprintf("graphics on GPU %d", gpu.Index)); err != nil {

@@ -58,7 +58,7 @@ func TestProcMask(t *testing.T) {
 	} {
 		l.write(procDriver+"/"+name, "")
 	}
-	gpus := []nvml.GPU{{Index: 0, Minor: 2, PCIAddress: "00000000:3B:00.0", MIG: []nvml.MIGDevice{{GPUInstance: 1, ComputeInstance: 1}}}}
+	gpus := []nvml.GPU{{Index: 0, Minor: 2, PCIAddress: "0000:3b:00.0", MIG: []nvml.MIGDevice{{GPUInstance: 1, ComputeInstance: 1}}}}
 	expect := func(r NodeRequest, bound ...string) {
 		t.Helper()
 		want := []model.ProcFile{{Path: "params", Content: []byte("ModifyDeviceFiles: 0\nDeviceFileMode: 438\n")}, {Path: "version", Content: []byte("v\n")}}

@@ -16,7 +16,7 @@ import (
 
 // ProcMask returns what a container should see in /proc/driver/nvidia: its own
 // GPUs and MIG instances, and parameters that keep the driver's libraries from
-// making nodes. It returns nothing on a host without that folder.
+// making nodes. It returns nothing on a host without that directory.
 func ProcMask(r NodeRequest) ([]model.ProcFile, error) { return procMask(procDriver, r) }
 
 func procMask(dir string, r NodeRequest) ([]model.ProcFile, error) {
@@ -39,7 +39,7 @@ func procMask(dir string, r NodeRequest) ([]model.ProcFile, error) {
 	var bound []string
 	for _, gpu := range r.GPUs {
 		if gpu.PCIAddress != "" {
-			bound = append(bound, "gpus/"+kernelAddress(gpu.PCIAddress))
+			bound = append(bound, "gpus/"+gpu.PCIAddress)
 		}
 		if r.MIGConfig {
 			// Instances that the container creates have to appear.
@@ -58,16 +58,6 @@ func procMask(dir string, r NodeRequest) ([]model.ProcFile, error) {
 		}
 	}
 	return files, nil
-}
-
-// kernelAddress spells a PCI address as the kernel does. NVML uses capitals,
-// and eight digits for the domain.
-func kernelAddress(address string) string {
-	domain, rest, _ := strings.Cut(strings.ToLower(address), ":")
-	for len(domain) > 4 && domain[0] == '0' {
-		domain = domain[1:]
-	}
-	return domain + ":" + rest
 }
 
 // A migCapability is a right that the driver hands out as a device node.

@@ -9,7 +9,7 @@ import (
 
 const nixStore = "/nix/store/"
 
-// programDirs puts the folders that go with the chosen libraries first, since
+// programDirs puts the directories that go with the chosen libraries first, since
 // /usr/bin may hold a wrapper, or the program of another driver version.
 func (s *search) programDirs() []string {
 	libs := s.inside(path.Dir(s.d.NVML))
@@ -26,8 +26,8 @@ func (s *search) programDirs() []string {
 		"/opt/bin", "/run/current-system/sw/bin")
 }
 
-// addProgram tells whether it found the program. A script is taken only on an
-// administrator's word: a distribution's wrapper names paths of the host.
+// addProgram reports whether it found the program. A script is taken only if an
+// administrator has named it, because a distribution's wrapper refers to paths of the host.
 func (s *search) addProgram(name, capability string, extra bool) bool {
 	dirs, reason := []string{path.Dir(name)}, model.UsualReason
 	if !path.IsAbs(name) {
@@ -39,7 +39,7 @@ func (s *search) addProgram(name, capability string, extra bool) bool {
 	name = path.Base(name)
 	var unusable error
 	for _, dir := range dirs {
-		// One stamp for the folder then stands for all the names it lacks.
+		// One fingerprint for the directory then stands for all the names it lacks.
 		if resolved, info := s.host(dir); info == nil || !s.w.entries(resolved) {
 			continue
 		}
@@ -63,7 +63,7 @@ func (s *search) addProgram(name, capability string, extra bool) bool {
 	return false
 }
 
-// addStorePaths adds the Nix packages that a program can't start without: Nix
+// addStorePaths adds the Nix packages that a program cannot start without: Nix
 // links it to a loader in the store, which ignores the image's loader cache.
 func (s *search) addStorePaths(program string, o object, capabilities []string) {
 	if !strings.HasPrefix(o.interpreter, nixStore) {
@@ -75,7 +75,7 @@ func (s *search) addStorePaths(program string, o object, capabilities []string) 
 			continue
 		}
 		pkg, _, _ := strings.Cut(rest, "/")
-		if source := s.folder(nixStore + pkg); source != "" {
+		if source := s.directory(nixStore + pkg); source != "" {
 			s.add(File{Kind: model.Directory, Source: source, Path: nixStore + pkg, Capabilities: capabilities, Reason: "needed by " + program})
 		}
 	}

@@ -113,7 +113,7 @@ func (s *search) addListed(l listed, list string) {
 	}
 }
 
-// listedObject recognises the programs, and the libraries of the folders that
+// listedObject recognises the programs, and the libraries of the directories that
 // a Jetson has on its loader's path. Plug-ins elsewhere are plain files.
 func (s *search) listedObject(name string) (File, bool) {
 	f := File{Source: s.file(name), Name: path.Base(name), Path: name}

@@ -20,9 +20,9 @@ import (
 type watch struct {
 	seen   map[string]fs.FileInfo // nil for a path that is not there
 	listed map[string][]string
-	// stamps has a digest for each watched path. A path that ends in a slash
-	// is a folder whose entries count, and not only its identity.
-	stamps map[string]uint64
+	// fingerprints has a hash of the stat(2) result for each watched path. A path that ends in a slash
+	// is a directory whose entries count, and not only its identity.
+	fingerprints map[string]uint64
 	// settled is when the newest watched change is old enough to be told from
 	// the next one.
 	began, settled time.Time
@@ -30,12 +30,12 @@ type watch struct {
 
 func newWatch() *watch {
 	return &watch{
-		seen: map[string]fs.FileInfo{}, listed: map[string][]string{}, stamps: map[string]uint64{},
+		seen: map[string]fs.FileInfo{}, listed: map[string][]string{}, fingerprints: map[string]uint64{},
 		began: time.Now(),
 	}
 }
 
-// Lstat makes a watch a securejoin.VFS. What can't be read counts as absent.
+// Lstat makes a watch a securejoin.VFS. What cannot be read counts as absent.
 func (w *watch) Lstat(name string) (fs.FileInfo, error) {
 	name = path.Clean(name)
 	info, ok := w.seen[name]
@@ -59,13 +59,13 @@ func (w *watch) look(name string) fs.FileInfo {
 	}
 	info, err := os.Lstat(name)
 	if err != nil {
-		// A missing name can't appear without changing its folder.
-		if _, covered := w.stamps[dir+"/"]; !covered {
-			w.stamps[name] = 0
+		// A missing name cannot appear without changing its directory.
+		if _, covered := w.fingerprints[dir+"/"]; !covered {
+			w.fingerprints[name] = 0
 		}
 		return nil
 	}
-	// A folder on the way needs no stamp, as those below it pass through it.
+	// A directory on the way needs no fingerprint, as those below it pass through it.
 	if !info.IsDir() {
 		w.note(name, info)
 	}
@@ -74,7 +74,7 @@ func (w *watch) look(name string) fs.FileInfo {
 
 func (w *watch) note(name string, info fs.FileInfo) {
 	st := info.Sys().(*syscall.Stat_t)
-	w.stamps[name] = stamp(name, st)
+	w.fingerprints[name] = fingerprint(name, st)
 	if info.IsDir() && !strings.HasSuffix(name, "/") {
 		return
 	}
@@ -89,27 +89,27 @@ func (w *watch) note(name string, info fs.FileInfo) {
 	}
 }
 
-// condense lets a folder's stamp stand for those of the links in it, which can't
-// change without changing it. That pays where the folder is watched anyway or has
-// many, as Debian's /etc/alternatives does. One with few, such as /run, may change too often.
-func (w *watch) condense() {
+// dropCoveredLinks shortens the list of paths to check. A symlink cannot change without changing
+// its directory's mtime, so checking the directory is enough. That pays where the directory is watched
+// anyway or has many links, as Debian's /etc/alternatives does. One with few, such as /run, may change too often.
+func (w *watch) dropCoveredLinks() {
 	const many = 8
 	links := map[string][]string{}
-	for name := range w.stamps {
+	for name := range w.fingerprints {
 		if info := w.seen[name]; info != nil && info.Mode()&fs.ModeSymlink != 0 {
 			links[path.Dir(name)] = append(links[path.Dir(name)], name)
 		}
 	}
 	for dir, names := range links {
-		if _, covered := w.stamps[dir+"/"]; covered || len(names) >= many && w.entries(dir) {
+		if _, covered := w.fingerprints[dir+"/"]; covered || len(names) >= many && w.entries(dir) {
 			for _, name := range names {
-				delete(w.stamps, name)
+				delete(w.fingerprints, name)
 			}
 		}
 	}
 }
 
-// entries watches a folder for names that come and go, without reading it.
+// entries watches a directory for names that come and go, without reading it.
 func (w *watch) entries(dir string) bool {
 	info, err := w.Lstat(dir)
 	if err != nil || !info.IsDir() {
@@ -119,14 +119,14 @@ func (w *watch) entries(dir string) bool {
 	return true
 }
 
-// list returns a folder's sorted names.
+// list returns a directory's sorted names.
 func (w *watch) list(dir string) []string {
 	names, ok := w.listed[dir]
 	if ok || !w.entries(dir) {
 		return names
 	}
 	if f, err := os.Open(dir); err == nil {
-		names, _ = f.Readdirnames(-1) // A folder that can't be read offers nothing.
+		names, _ = f.Readdirnames(-1) // A directory that cannot be read offers nothing.
 		f.Close()
 	}
 	slices.Sort(names)
@@ -134,21 +134,17 @@ func (w *watch) list(dir string) []string {
 	return names
 }
 
-func stamp(name string, st *syscall.Stat_t) uint64 {
+func fingerprint(name string, st *syscall.Stat_t) uint64 {
 	fields := [...]uint64{uint64(st.Dev), st.Ino, uint64(st.Mode), uint64(st.Uid), 0, 0, 0} //nolint:unconvert // Dev is narrower on some architectures.
 	if st.Mode&syscall.S_IFMT != syscall.S_IFDIR || strings.HasSuffix(name, "/") {
 		fields[4], fields[5], fields[6] = uint64(st.Size), uint64(st.Mtim.Nano()), uint64(st.Ctim.Nano())
 	}
-	var raw [8 * len(fields)]byte
-	for i, field := range fields {
-		binary.LittleEndian.PutUint64(raw[8*i:], field)
-	}
 	h := fnv.New64a()
-	h.Write(raw[:])
+	_ = binary.Write(h, binary.LittleEndian, fields[:]) // A hash takes every write.
 	return h.Sum64()
 }
 
-// A tree is a folder of the host that counts as "/" for the links in it.
+// A tree is a directory of the host that counts as "/" for the links in it.
 // Its methods take and return paths as seen from inside, unless they say so.
 type tree struct {
 	root string
@@ -181,8 +177,8 @@ func (t tree) file(name string) string {
 	return ""
 }
 
-// folder returns the host path of a folder, or "".
-func (t tree) folder(name string) string {
+// directory returns the host path of a directory, or "".
+func (t tree) directory(name string) string {
 	resolved, info := t.host(name)
 	if info == nil || !info.IsDir() {
 		return ""
@@ -205,7 +201,7 @@ func (t tree) read(name string) []byte {
 	if resolved == "" {
 		return nil
 	}
-	data, _ := os.ReadFile(resolved) // Every caller does without a file that it can't read.
+	data, _ := os.ReadFile(resolved) // Every caller does without a file that it cannot read.
 	return data
 }
 

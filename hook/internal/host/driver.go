@@ -13,9 +13,9 @@ func (h *Host) Search(dryRun bool) driver.Host {
 	s := &h.Settings.Driver
 	search := driver.Host{
 		Root: s.Root, DevRoot: s.DeviceRoot, LibraryDirs: s.LibraryDirs, Extra: s.Extra,
-		MayChange: s.LoadModules && !h.Rootless, KeepIMEXChannels: !s.CreateIMEXChannels, Memo: h.discovery,
+		MayChange: s.LoadModules && !h.Rootless, KeepIMEXChannels: !s.CreateIMEXChannels, Cache: h.discovery,
 	}
-	search.Memo.ReadOnly = search.Memo.ReadOnly || dryRun
+	search.Cache.ReadOnly = search.Cache.ReadOnly || dryRun
 	return search
 }
 
@@ -56,10 +56,10 @@ func (h *Host) Warm() error {
 		return h.SettingsError
 	}
 	search := h.Search(false)
-	search.Memo.TTL -= search.Memo.TTL / 4
+	search.Cache.TTL -= search.Cache.TTL / 4
 	d, err := search.Find()
 	if err == nil {
-		_, err = h.askNVML(d, func(probe nvml.Probe) (*nvml.Inventory, error) { return probe.Recall(search.Memo, nil) })
+		_, err = h.askNVML(d, func(probe nvml.Probe) (*nvml.Inventory, error) { return probe.Recall(search.Cache, nil) })
 	}
 	return err
 }

@@ -123,7 +123,7 @@ func (g *Gatherer) gatherDriver() {
 	if f.DriverError = failure(err); d == nil || err != nil && !g.DryRun {
 		return
 	}
-	if g.driver = d; !g.recallInventory() {
+	if g.driver = d; !g.gatherCachedInventory() {
 		return
 	}
 	f.Driver = &model.Driver{Platform: d.Platform, Version: d.Version, Machine: d.Machine, Graphics: driver.HasGraphics(wanted)}
@@ -140,8 +140,8 @@ func (g *Gatherer) gatherDriver() {
 	}
 }
 
-// recallInventory takes NVML's answer from the discovery cache, or asks for it, and reports whether there is one.
-func (g *Gatherer) recallInventory() bool {
+// gatherCachedInventory takes NVML's answer from the discovery cache, or asks for it, and reports whether there is one.
+func (g *Gatherer) gatherCachedInventory() bool {
 	h := g.host
 	inventory, err := h.askNVML(g.driver, func(probe nvml.Probe) (*nvml.Inventory, error) {
 		if g.NoWait {
@@ -151,7 +151,7 @@ func (g *Gatherer) recallInventory() bool {
 			probe.Before = devcgroup.Leave
 		}
 		// A failed or unknown GPU may be back, so a request for one asks again.
-		return probe.Recall(h.Search(g.DryRun || g.NoWait).Memo, func(inventory *nvml.Inventory) bool {
+		return probe.Recall(h.Search(g.DryRun || g.NoWait).Cache, func(inventory *nvml.Inventory) bool {
 			_, err := g.Select(inventory)
 			return err == nil
 		})
@@ -184,7 +184,7 @@ func (g *Gatherer) GatherProc() {
 func (g *Gatherer) GatherInventory() {
 	d, err := g.host.Search(true).Find()
 	if g.driver, g.Facts.DriverError = d, failure(err); err == nil {
-		g.recallInventory()
+		g.gatherCachedInventory()
 	}
 }
 

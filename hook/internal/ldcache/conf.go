@@ -31,9 +31,9 @@ func ConfiguredDirs(glob func(pattern string) []string, read func(file string) [
 	return dirs
 }
 
-// ParseConf returns the folders and the include patterns of one ld.so.conf file,
+// ParseConf returns the directories and the include patterns of one ld.so.conf file,
 // each in its order, as ldconfig reads them. A relative pattern counts from the
-// file's own folder.
+// file's own directory.
 func ParseConf(data []byte) (dirs, includes []string) {
 	const space = " \t\n\v\f\r"
 	isBlank := func(r rune) bool { return r == ' ' || r == '\t' }
@@ -51,7 +51,7 @@ func ParseConf(data []byte) (dirs, includes []string) {
 			includes = append(includes, strings.FieldsFunc(rest, isBlank)...)
 		case strings.EqualFold(keyword, "hwcap"):
 		default:
-			// A folder may be followed by a library type, as in "/lib=libc5".
+			// A directory may be followed by a library type, as in "/lib=libc5".
 			dir, _, _ := strings.Cut(line, "=")
 			if dir = strings.TrimRight(strings.TrimRight(dir, space), "/"); dir != "" {
 				dirs = append(dirs, dir)

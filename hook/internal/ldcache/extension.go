@@ -13,7 +13,7 @@ const (
 	sectionSizeAt     = 12
 	sectionHeaderSize = 16
 
-	// tagHwcaps marks the names of the glibc-hwcaps folders, an array of the
+	// tagHwcaps marks the names of the glibc-hwcaps directories, an array of the
 	// new table's string offsets. Entries refer to them by index.
 	tagHwcaps = 1
 

@@ -21,7 +21,7 @@ var layouts = []string{"old", "new", "compat"}
 func ours(path []byte) bool { return bytes.HasPrefix(path, []byte(ourDir)) }
 
 // host returns what the machine's ldconfig takes for a native library, and a
-// glibc-hwcaps folder of that architecture.
+// glibc-hwcaps directory of that architecture.
 func host(tb testing.TB) (machine elf.Machine, flags int32, hwcaps string) {
 	tb.Helper()
 	machine, hwcaps = elf.EM_X86_64, "x86-64-v2"
@@ -31,7 +31,7 @@ func host(tb testing.TB) (machine elf.Machine, flags int32, hwcaps string) {
 	case "ppc64le":
 		machine, hwcaps = elf.EM_PPC64, "power9"
 	}
-	flags, ok := Flags(machine, elf.ELFCLASS64)
+	flags, ok := Flags(machine)
 	if !ok {
 		tb.Fatalf("no flags for %v", machine)
 	}
@@ -179,7 +179,7 @@ func TestLookup(t *testing.T) {
 	}
 }
 
-// The reference is ldconfig itself, run on the image with our folder first. It
+// The reference is ldconfig itself, run on the image with our directory first. It
 // lists glibc-hwcaps builds ahead of ours, so this image has none of our names.
 func TestMergeAgreesWithLdconfig(t *testing.T) {
 	_, flags, _ := host(t)
@@ -232,23 +232,22 @@ func TestMergeMakesACache(t *testing.T) {
 func TestFlagsAreThoseOfLdconfig(t *testing.T) {
 	for _, tc := range []struct {
 		machine elf.Machine
-		class   elf.Class
 		want    string
 	}{
-		{elf.EM_X86_64, elf.ELFCLASS64, "(libc6,x86-64)"},
-		{elf.EM_386, elf.ELFCLASS32, "(libc6)"},
-		{elf.EM_AARCH64, elf.ELFCLASS64, "(libc6,AArch64)"},
-		{elf.EM_ARM, elf.ELFCLASS32, "(libc6,hard-float)"},
-		{elf.EM_PPC64, elf.ELFCLASS64, "(libc6,64bit)"},
+		{elf.EM_X86_64, "(libc6,x86-64)"},
+		{elf.EM_386, "(libc6)"},
+		{elf.EM_AARCH64, "(libc6,AArch64)"},
+		{elf.EM_ARM, "(libc6,hard-float)"},
+		{elf.EM_PPC64, "(libc6,64bit)"},
 	} {
-		flags, ok := Flags(tc.machine, tc.class)
+		flags, ok := Flags(tc.machine)
 		got := listing(t, must(Merge(nil, additions(flags, "libx.so"), nil))(t))
 		if !ok || !strings.Contains(got[0], tc.want) {
 			t.Errorf("%v: %v, %q, want %s", tc.machine, ok, got, tc.want)
 		}
 	}
-	if _, ok := Flags(elf.EM_X86_64, elf.ELFCLASS32); ok {
-		t.Error("x32 is not supported, yet has flags")
+	if _, ok := Flags(elf.EM_RISCV); ok {
+		t.Error("RISC-V is not supported, yet has flags")
 	}
 }
 

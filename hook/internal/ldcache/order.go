@@ -16,20 +16,11 @@ const (
 
 // Flags returns the flags that the loader of an architecture looks for in an
 // entry. 32-bit ARM is taken to be hard-float, and 64-bit PowerPC little-endian.
-func Flags(machine elf.Machine, class elf.Class) (int32, bool) {
-	switch {
-	case machine == elf.EM_X86_64 && class == elf.ELFCLASS64:
-		return flagsAMD64, true
-	case machine == elf.EM_386 && class == elf.ELFCLASS32:
-		return flagsI386, true
-	case machine == elf.EM_AARCH64 && class == elf.ELFCLASS64:
-		return flagsARM64, true
-	case machine == elf.EM_ARM && class == elf.ELFCLASS32:
-		return flagsARMHard, true
-	case machine == elf.EM_PPC64 && class == elf.ELFCLASS64:
-		return flagsPPC64, true
-	}
-	return 0, false
+func Flags(machine elf.Machine) (flags int32, known bool) {
+	flags, known = map[elf.Machine]int32{
+		elf.EM_X86_64: flagsAMD64, elf.EM_386: flagsI386, elf.EM_AARCH64: flagsARM64, elf.EM_ARM: flagsARMHard, elf.EM_PPC64: flagsPPC64,
+	}[machine]
+	return flags, known
 }
 
 // accepts reports whether the loader that looks for want takes an entry with

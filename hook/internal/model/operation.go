@@ -106,9 +106,8 @@ type Operation struct {
 	Undo      bool
 	Found     FileID
 	Device    Device
-	// Listed holds those of Devices that the spec allows by their numbers.
-	Devices, Listed []Device
-	Share           *Share
+	Devices   []Device
+	Share     *Share
 
 	Role   Role
 	Reason string

@@ -100,7 +100,7 @@ func planCgroup(in Input, p *model.Plan, tree *layout.Layout) {
 		if slices.ContainsFunc(rules, func(r specs.LinuxDeviceCgroup) bool {
 			return r.Allow && r.Type == "c" && r.Major != nil && r.Minor != nil && *r.Major == int64(n.Major) && *r.Minor == int64(n.Minor)
 		}) {
-			op.Listed, p.Host = append(op.Listed, n.Device()), append(p.Host, LinkDevChar(n))
+			p.Host = append(p.Host, LinkDevChar(n))
 		}
 	}
 	if edit && len(p.Nodes) > 0 {

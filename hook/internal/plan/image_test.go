@@ -67,7 +67,7 @@ func (im image) add(name string, f file) {
 	if f.ELF != nil {
 		content = f.ELF.Bytes()
 	}
-	flags, _ := ldcache.Flags(elf.EM_X86_64, elf.ELFCLASS64)
+	flags, _ := ldcache.Flags(elf.EM_X86_64)
 	for _, library := range f.Cache {
 		content = must(ldcache.Merge(content, []ldcache.Entry{{Name: path.Base(library), Path: library, Flags: flags}}, nil))
 	}

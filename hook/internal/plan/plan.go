@@ -120,11 +120,11 @@ func NewLoader(tree *layout.Layout, notes *model.Notes, d *model.Driver, version
 	return loader.Loader{Tree: tree, Notes: notes, Arch: driverArchitecture(tree, d), Version: version}
 }
 
-func driverArchitecture(tree *layout.Layout, d *model.Driver) layout.Architecture {
+func driverArchitecture(tree *layout.Layout, d *model.Driver) model.Architecture {
 	if d == nil {
 		return tree.HostArchitecture()
 	}
-	return layout.ArchitectureOf(d.Machine)
+	return model.ArchitectureOf(d.Machine)
 }
 
 // checkArchitecture refuses an image that could not load the driver.
@@ -137,7 +137,7 @@ func checkArchitecture(in Input, tree *layout.Layout) error {
 		return nil
 	}
 	fix := "use an image for linux/" + want.Name
-	if image.Arch == want.Narrow() {
+	if image.Arch == want.For(true) {
 		if slices.Contains(in.Request.Capabilities, "compat32") {
 			return nil
 		}

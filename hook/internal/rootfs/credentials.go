@@ -86,15 +86,17 @@ func (r *Root) AsUser(f func() error) error {
 	}
 	r.isUser = true
 	defer func() { r.isUser = false }()
-	return r.as(r.options.User, f)
+	return r.as(r.options.User, r.options.Owner, f)
 }
 
-func (r *Root) as(c *Credentials, f func() error) error {
+// as runs f with some credentials, and leaves the thread with those of owner.
+func (r *Root) as(c, owner *Credentials, f func() error) error {
 	err := c.assume()
 	if err == nil {
 		err = f()
 	}
-	if stuck := r.options.Owner.assume(); stuck != nil {
+	r.options.Owner = owner
+	if stuck := owner.assume(); stuck != nil {
 		return stuck
 	}
 	return err

@@ -37,13 +37,9 @@ func (r *Root) AsOwner(o model.Ownership, f func() error) error {
 	if root == nil || root.UID == o.UID && root.GID == o.GID {
 		return f()
 	}
+	// While f runs, any other change of credentials comes back to these.
 	r.options.Owner = &Credentials{UID: o.UID, GID: o.GID, Capabilities: AllCapabilities}
-	err := r.options.Owner.assume()
-	if err == nil {
-		err = f()
-	}
-	r.options.Owner = root
-	return errors.Join(err, root.assume())
+	return r.as(r.options.Owner, root, f)
 }
 
 // Mkdir creates what is missing of a directory with an ownership, and leaves what
@@ -68,7 +64,7 @@ func (r *Root) Mkdir(unsafePath string, o model.Ownership) error {
 		case user == nil || user.UID == o.UID && user.GID == o.GID:
 			err = r.AsUser(create)
 		case r.options.SwitchesUser:
-			err = r.as(&Credentials{UID: o.UID, GID: o.GID}, create)
+			err = r.as(&Credentials{UID: o.UID, GID: o.GID}, r.options.Owner, create)
 		default:
 			err = ErrForeign
 		}

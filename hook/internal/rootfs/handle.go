@@ -31,6 +31,16 @@ type handle struct {
 	real string
 }
 
+// openOnHost opens a path that the engine or the host's settings have given, and never the image.
+func openOnHost(file string, flags int) (handle, error) {
+	//nolint:forbidigo // It lies outside the root, or is the root.
+	fd, err := unix.Open(file, unix.O_PATH|unix.O_CLOEXEC|flags, 0)
+	if err != nil {
+		return handle{}, err
+	}
+	return newHandle(fd)
+}
+
 // newHandle takes ownership of fd.
 func newHandle(fd int) (handle, error) {
 	var sx unix.Statx_t
@@ -100,7 +110,7 @@ func (h handle) isDir() bool { return h.mode&unix.S_IFMT == unix.S_IFDIR }
 // path names the very file that h is on, for calls that take no descriptor.
 func (h handle) path() string { return "/proc/self/fd/" + strconv.Itoa(h.fd) }
 
-// child opens one name in a folder. It follows no link, but does cross into a mount.
+// child opens one name in a directory. It follows no link, but does cross into a mount.
 func (h handle) child(name string) (handle, error) {
 	if name == ".." || strings.Contains(name, "/") {
 		return handle{}, fmt.Errorf("%q is not a file name", name)
@@ -112,14 +122,14 @@ func (h handle) child(name string) (handle, error) {
 	return newHandle(fd)
 }
 
-// readlink reads a link in a folder, or with no name, the link that h is on.
+// readlink reads a link in a directory, or with no name, the link that h is on.
 func (h handle) readlink(name string) (string, error) {
 	var buf [unix.PathMax]byte
 	n, err := unix.Readlinkat(h.fd, name, buf[:])
 	return string(buf[:max(n, 0)]), err
 }
 
-// isEmpty reports whether h is on a folder that holds nothing.
+// isEmpty reports whether h is on a directory that holds nothing.
 func (h handle) isEmpty() bool {
 	f, err := h.reopen()
 	if err != nil {

@@ -18,7 +18,7 @@ import (
 // tmpfsSource is the source of each tmpfs that we mount, by which mountinfo shows them.
 const tmpfsSource = "gpuhook"
 
-// MountTmpfs mounts a new tmpfs on a folder, which it creates if need be. The
+// MountTmpfs mounts a new tmpfs on a directory, which it creates if need be. The
 // tmpfs allows exec, and counts as Ours from then on.
 func (r *Root) MountTmpfs(unsafePath string, size int64) (*Dir, error) {
 	target, err := r.mkdirAll(unsafePath, func(p model.Place) bool { return p == model.Layer || p == model.Dev })
@@ -29,7 +29,7 @@ func (r *Root) MountTmpfs(unsafePath string, size int64) (*Dir, error) {
 	return r.mountTmpfs(target.h, target.name, size, func() (handle, error) { return r.resolve(target.name) })
 }
 
-// MountTmpfs is Root.MountTmpfs for a new folder in d.
+// MountTmpfs is Root.MountTmpfs for a new directory in d.
 func (d *Dir) MountTmpfs(name string, size int64) (*Dir, error) {
 	target, err := d.Sub(name)
 	if err != nil {
@@ -92,7 +92,7 @@ func (r *Root) MaskProcDriver(size int64) (*Dir, error) {
 
 // OpenProcDriver opens /proc/driver/nvidia, to mask it or a file in it. It is
 // the one place that we reach in /proc, and follows no link. It returns nil if
-// the container has no such folder, or has the host's /proc.
+// the container has no such directory, or has the host's /proc.
 func (r *Root) OpenProcDriver() (*Dir, error) {
 	const name = "/proc/driver/nvidia"
 	r.seen = nil
@@ -129,23 +129,14 @@ func (d *Dir) Seal() error {
 	return pathError("make read-only", d.name, err)
 }
 
-// Sub opens a folder below d, creating what is missing and following no link.
-func (d *Dir) Sub(names ...string) (*Dir, error) {
-	h, err := d.h.child(".")
-	for _, name := range names {
-		if err != nil {
-			break
-		}
-		parent := h
-		h, err = mkdir(parent, name, 0o755)
-		parent.close()
-	}
-	name := path.Join(d.name, path.Join(names...))
+// Sub opens a directory in d, which it creates if need be. It follows no link.
+func (d *Dir) Sub(name string) (*Dir, error) {
+	h, err := mkdir(d.h, name, 0o755)
 	if err == nil && (!h.isDir() || h.mount != d.h.mount) {
 		h.close()
 		err = unix.ENOTDIR
 	}
-	if err != nil {
+	if name = path.Join(d.name, name); err != nil {
 		return nil, pathError("create folder", name, err)
 	}
 	return &Dir{root: d.root, h: h, name: name}, nil
@@ -159,38 +150,34 @@ var mountFlags = map[model.Access]uintptr{
 	model.UseDevice: unix.MS_RDONLY | unix.MS_NOEXEC,
 }
 
-// Bind mounts a host file or folder on a name in d. The source must never be
+// Bind mounts a host file or directory on a name in d. The source must never be
 // one that the image chooses. A missing name is created, except that no empty
 // file is ever left in the image.
-func (d *Dir) Bind(name, source string, kind model.Access) error {
-	access := mountFlags[kind]
-	flags := unix.O_PATH | unix.O_CLOEXEC
-	// A daemon's user owns the folder of its socket, and could swap in a link.
-	if kind == model.ReadWrite {
-		flags |= unix.O_NOFOLLOW
+//
+// A bind's source must be opened in the container's mount namespace, so its path is
+// walked here. If the caller has checked a file, the path must still lead to that one.
+func (d *Dir) Bind(name, source string, kind model.Access, checked *model.FileID) error {
+	access, flags := mountFlags[kind], 0
+	// Others than root can write beside a writable source, and could swap in a link.
+	if kind == model.ReadWrite || checked != nil {
+		flags = unix.O_NOFOLLOW
 	}
-	//nolint:forbidigo // The source is the host's, outside the root.
-	fd, err := unix.Open(source, flags, 0)
-	var from handle
+	from, err := openOnHost(source, flags)
 	if err == nil {
-		from, err = newHandle(fd)
+		defer from.close()
+		switch fileType := from.mode & unix.S_IFMT; {
+		case fileType == unix.S_IFLNK:
+			err = unix.ELOOP
+		case checked != nil && from.id() != *checked:
+			err = errMoved
+		case fileType == unix.S_IFSOCK:
+			// Connecting needs no writable mount, on which root could change the host socket's owner and mode.
+			err = d.bind(name, from, access|unix.MS_RDONLY)
+		default:
+			err = d.bind(name, from, access)
+		}
 	}
-	if err == nil && from.mode&unix.S_IFMT == unix.S_IFLNK {
-		from.close()
-		err = unix.ELOOP
-	}
-	// Connecting needs no writable mount, on which root could change the host socket's owner and mode.
-	if from.mode&unix.S_IFMT == unix.S_IFSOCK {
-		access |= unix.MS_RDONLY
-	}
-	if err == nil {
-		err = d.bind(name, from, access)
-		from.close()
-	}
-	if err != nil {
-		return fmt.Errorf("bind %s on %s: %w", source, path.Join(d.name, name), err)
-	}
-	return nil
+	return pathError("bind "+source+" on", path.Join(d.name, name), err)
 }
 
 // BindFrom mounts a name in a tmpfs of ours on a name in d.
@@ -200,32 +187,7 @@ func (d *Dir) BindFrom(name string, source *Dir, sourceName string, kind model.A
 		err = d.bind(name, from, mountFlags[kind])
 		from.close()
 	}
-	if err != nil {
-		return fmt.Errorf("bind %s on %s: %w", path.Join(source.name, sourceName), path.Join(d.name, name), err)
-	}
-	return nil
-}
-
-// BindChecked mounts a host folder, writable and executable, on a name in d.
-// A bind's source must be opened in the container's mount namespace, so the
-// path is walked here, and must lead to the folder that the caller has checked.
-func (d *Dir) BindChecked(name, source string, checked *unix.Stat_t) error {
-	//nolint:forbidigo // The source is the host's, outside the root.
-	fd, err := unix.Open(source, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	var from handle
-	if err == nil {
-		from, err = newHandle(fd)
-	}
-	if err == nil {
-		defer from.close()
-		if err = errMoved; from.device == checked.Dev && from.inode == checked.Ino {
-			err = d.bind(name, from, mountFlags[model.ReadWriteExecute])
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("bind %s on %s: %w", source, path.Join(d.name, name), err)
-	}
-	return nil
+	return pathError("bind "+path.Join(source.name, sourceName)+" on", path.Join(d.name, name), err)
 }
 
 func (d *Dir) bind(name string, from handle, access uintptr) error {

@@ -31,7 +31,7 @@ func pathError(op, unsafePath string, err error) error {
 // Stat describes the file that a path leads to. A missing file is no error.
 //
 // Until the first change through the Root, it looks at a path only once, as a
-// plan asks about the same few folders many times. A change still resolves its
+// plan asks about the same few directories many times. A change still resolves its
 // path, and checks its place, anew.
 func (r *Root) Stat(unsafePath string) (model.FileInfo, error) {
 	unsafePath = clean(unsafePath)
@@ -42,10 +42,13 @@ func (r *Root) Stat(unsafePath string) (model.FileInfo, error) {
 	return info, pathError("find", unsafePath, err)
 }
 
-// Forget makes Stat look at each path again, after a change that did not go through the Root.
-func (r *Root) Forget() { clear(r.seen) }
+// Forget makes Stat and Readlink look at each path again, after a change that did not go through the Root.
+func (r *Root) Forget() {
+	clear(r.seen)
+	clear(r.links)
+}
 
-// maxSeen bounds the memory that an image's variables can make Stat keep.
+// maxSeen bounds the memory that an image's variables can make Stat and Readlink keep.
 const maxSeen = 512
 
 func (r *Root) stat(unsafePath string) (model.FileInfo, error) {
@@ -133,7 +136,7 @@ func (r *Root) ReadAt(unsafePath string, use func(io.ReaderAt) error) error {
 	return r.read(unsafePath, unix.S_IFREG, func(f *os.File, _ int64) error { return use(f) })
 }
 
-// List returns up to limit names in a folder, sorted.
+// List returns up to limit names in a directory, sorted.
 func (r *Root) List(unsafePath string, limit int) (names []string, err error) {
 	err = r.read(unsafePath, unix.S_IFDIR, func(f *os.File, _ int64) error {
 		if names, err = f.Readdirnames(limit); errors.Is(err, io.EOF) {
@@ -148,9 +151,18 @@ func (r *Root) List(unsafePath string, limit int) (names []string, err error) {
 // MountsBelow is always false, as the runtime has made all its mounts.
 func (r *Root) MountsBelow(string) bool { return false }
 
-// Readlink returns the target of a link, or "" if the path is not a link.
+// Readlink returns the target of a link, or "" if the path is not a link. It keeps its answers as long as Stat does.
 func (r *Root) Readlink(unsafePath string) string {
-	unsafePath = clean(unsafePath)
+	target, known := r.links[unsafePath]
+	if !known || r.seen == nil {
+		if target = r.readlink(clean(unsafePath)); len(r.links) < maxSeen {
+			r.links[unsafePath] = target
+		}
+	}
+	return target
+}
+
+func (r *Root) readlink(unsafePath string) string {
 	if above, ok := r.seen[path.Dir(unsafePath)]; ok && !above.Exists {
 		return ""
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// maxDepth bounds the folders that one path of the container's choosing can make us create.
+	// maxDepth bounds the directories that one path of the container's choosing can make us create.
 	maxDepth = 64
 	// maxLinks is the kernel's own limit for one path.
 	maxLinks = 40
@@ -53,7 +53,7 @@ func (r *Root) openPlain(unsafePath string) (fd int, err error) {
 
 // walk resolves a path name by name. openat2 and libraries like it use one set
 // of credentials for a whole path, but in a volume each step must be the
-// process's, or our warnings would tell it what a closed folder holds.
+// process's, or our warnings would tell it what a closed directory holds.
 //
 // The kernel is given one name at a time and follows no link. For ".." we go
 // back to a descriptor that we hold, so no rename can lead out of the root.
@@ -69,7 +69,7 @@ func (r *Root) walk(unsafePath string) (handle, error) {
 	for rest, links := unsafePath, 0; rest != ""; {
 		name, after, more := strings.Cut(rest, "/")
 		if rest = after; more && after == "" {
-			rest = "." // A final slash asks for a folder.
+			rest = "." // A final slash asks for a directory.
 		}
 		switch r.steps++; {
 		case r.steps > maxSteps:
@@ -117,7 +117,7 @@ func (r *Root) walk(unsafePath string) (handle, error) {
 	return last, nil
 }
 
-// step opens a name in the last folder of a trail that starts at the root.
+// step opens a name in the last directory of a trail that starts at the root.
 func (r *Root) step(trail []handle, name string) (next handle, err error) {
 	dir := trail[len(trail)-1]
 	if !r.placeOf(dir).IsVolume() {

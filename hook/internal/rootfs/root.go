@@ -35,7 +35,8 @@ type Root struct {
 	hostDevices      map[uint64]bool
 	masked, readOnly fileSet
 	// seen holds Stat's answers. Whatever makes a change, or hands out a Dir, sets it to nil.
-	seen map[string]model.FileInfo
+	seen  map[string]model.FileInfo
+	links map[string]string
 
 	steps int
 	// isUser is set while the thread has the process's credentials.
@@ -60,11 +61,14 @@ type Options struct {
 // Open opens a root that already holds the spec's mounts. To mount in it, the
 // calling thread must be in the container's mount namespace.
 func Open(dir string, options Options) (*Root, error) {
-	r, err := open(dir)
+	top, err := openOnHost(dir, unix.O_DIRECTORY)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("open rootfs %s: %w", dir, err)
 	}
-	r.options = options
+	r := &Root{
+		top: top, options: options, places: map[uint64]model.Place{top.mount: model.Layer},
+		seen: make(map[string]model.FileInfo, 64), links: map[string]string{}, onReadOnlyMount: top.statfs().Flags&unix.ST_RDONLY != 0,
+	}
 	if err := r.options.Owner.assume(); err != nil {
 		r.Close()
 		return nil, err
@@ -76,32 +80,14 @@ func Open(dir string, options Options) (*Root, error) {
 	return r, nil
 }
 
-func open(dir string) (*Root, error) {
-	//nolint:forbidigo // The root's own path comes from the engine, not from the image.
-	fd, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, fmt.Errorf("open rootfs %s: %w", dir, err)
-	}
-	top, err := newHandle(fd)
-	if err != nil {
-		return nil, fmt.Errorf("open rootfs %s: %w", dir, err)
-	}
-	r := &Root{top: top, places: map[uint64]model.Place{top.mount: model.Layer}, seen: make(map[string]model.FileInfo, 64)}
-	r.onReadOnlyMount = top.statfs().Flags&unix.ST_RDONLY != 0
-	return r, nil
-}
-
 // ReadOnly reports whether the root is on a read-only mount.
 func (r *Root) ReadOnly() bool { return r.onReadOnlyMount }
 
 // Close releases the handle.
 func (r *Root) Close() { r.top.close() }
 
-// Is reports whether the root is the folder that st describes.
-func (r *Root) Is(st *unix.Stat_t) bool {
-	var own unix.Stat_t
-	return unix.Fstat(r.top.fd, &own) == nil && own.Dev == st.Dev && own.Ino == st.Ino
-}
+// Is reports whether the root is the directory that st describes.
+func (r *Root) Is(st *unix.Stat_t) bool { return r.top.device == st.Dev && r.top.inode == st.Ino }
 
 func (r *Root) placeOf(h handle) model.Place {
 	if place, known := r.places[h.mount]; known {

@@ -20,16 +20,15 @@ type Unmounted struct {
 	mounts []specs.Mount
 	// mountAt has the index of the last mount on each mount point, whose links are resolved.
 	mountAt map[string]int
-	links   map[string]string
 }
 
 // OpenUnmounted opens a root for reading.
 func OpenUnmounted(dir string, mounts []specs.Mount) (*Unmounted, error) {
-	root, err := open(dir)
+	root, err := Open(dir, Options{})
 	if err != nil {
 		return nil, err
 	}
-	u := &Unmounted{root: root, mounts: mounts, mountAt: map[string]int{}, links: map[string]string{}}
+	u := &Unmounted{root: root, mounts: mounts, mountAt: map[string]int{}}
 	// Like the runtime, this resolves each destination with the earlier mounts in place.
 	for i, m := range mounts {
 		u.mountAt[u.follow(m.Destination)] = i
@@ -46,16 +45,10 @@ func (u *Unmounted) follow(unsafePath string) string {
 
 // readlink takes a path with no link before its last name. A mount hides the image's links.
 func (u *Unmounted) readlink(file string) string {
-	target, known := u.links[file]
-	switch {
-	case u.mountOver(file) >= 0:
+	if u.mountOver(file) >= 0 {
 		return ""
-	case !known:
-		if target = u.root.Readlink(file); len(u.links) < maxSeen {
-			u.links[file] = target
-		}
 	}
-	return target
+	return u.root.Readlink(file)
 }
 
 // mountOver returns the index of the mount that will hold a path which has no link in it, or -1.

@@ -10,7 +10,7 @@ import (
 	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
-// Dir is a folder that was resolved once, and in which we may create files.
+// Dir is a directory that was resolved once, and in which we may create files.
 type Dir struct {
 	root *Root
 	h    handle
@@ -20,13 +20,13 @@ type Dir struct {
 // Close releases the handle.
 func (d *Dir) Close() { d.h.close() }
 
-// MkdirAll opens a folder in a place of our own, and creates what is missing
+// MkdirAll opens a directory in a place of our own, and creates what is missing
 // of it for the container's root.
 func (r *Root) MkdirAll(unsafePath string) (*Dir, error) {
 	return r.mkdirAll(unsafePath, model.Place.Own)
 }
 
-// mkdirAll creates folders only where allowed says so. A link to nothing is an
+// mkdirAll creates directories only where allowed says so. A link to nothing is an
 // error: following it would create a path that we never checked.
 func (r *Root) mkdirAll(unsafePath string, allowed func(model.Place) bool) (*Dir, error) {
 	unsafePath = clean(unsafePath)
@@ -72,7 +72,7 @@ func (r *Root) LinkInScratch(unsafePath, target string) error {
 	})
 }
 
-// Link makes a name in the folder a symbolic link, replacing the file or link that is there.
+// Link makes a name in the directory a symbolic link, replacing the file or link that is there.
 func (d *Dir) Link(name, target string) error {
 	err := unix.Symlinkat(target, d.h.fd, name)
 	if errors.Is(err, unix.EEXIST) {
@@ -89,7 +89,7 @@ func (d *Dir) Remove(name string) error {
 	return pathError("remove", path.Join(d.name, name), unix.Unlinkat(d.h.fd, name, 0))
 }
 
-// WriteFile replaces a name in the folder by rename, so it never writes through
+// WriteFile replaces a name in the directory by rename, so it never writes through
 // a link, hard or symbolic, and a reader sees the old file or the new.
 func (d *Dir) WriteFile(name string, data []byte, mode uint32) error {
 	err := d.replace(name, func(temporary string) error {
@@ -187,7 +187,7 @@ func (d *Dir) lock() (unlock func()) {
 	return func() { _ = unix.Close(fd) }
 }
 
-// Chmod sets the permission bits of a folder or a device node in a place of our own.
+// Chmod sets the permission bits of a directory or a device node in a place of our own.
 func (r *Root) Chmod(unsafePath string, mode uint32) error {
 	r.seen = nil
 	h, err := r.resolve(clean(unsafePath))

@@ -1,6 +1,6 @@
 // Package settings reads gpuhook's optional config file. Each key resolves on
 // its own: ours if set, else that of NVIDIA's toolkit, else the default.
-// docs/configuration.md describes the keys.
+// The package reads only those two files. docs/configuration.md describes the keys.
 package settings
 
 import (

@@ -52,26 +52,14 @@ func (l *Layout) readlink(file string) string {
 	case model.Within(file, l.DriverDir) && len(l.inDriverDir) > 0:
 		return ""
 	}
-	return l.imageLink(file)
-}
-
-func (l *Layout) imageLink(file string) string {
-	// The limit bounds the memory that an image's variables can make us keep.
-	const most = 512
-	target, known := l.imageLinks[file]
-	if !known {
-		if target = l.Image.Readlink(file); len(l.imageLinks) < most {
-			l.imageLinks[file] = target
-		}
-	}
-	return target
+	return l.Image.Readlink(file)
 }
 
 // Planned returns the operation that puts a link or a file at a path, or nil. The
 // operation may name the same directory by way of a link, as /lib does /usr/lib.
 func (l *Layout) Planned(file string) *model.Operation {
 	for _, named := range l.plannedNames[path.Base(file)] {
-		if named == file || !model.Within(named, l.DriverDir) && symlink.Follow(path.Dir(named), l.imageLink) == path.Dir(file) {
+		if named == file || !model.Within(named, l.DriverDir) && symlink.Follow(path.Dir(named), l.Image.Readlink) == path.Dir(file) {
 			return l.planned[named]
 		}
 	}

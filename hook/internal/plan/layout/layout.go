@@ -35,9 +35,8 @@ type Layout struct {
 
 	hostArch string
 	platform *Platform
-	// permitted holds the kernel's answers to Permits, and imageLinks the image's to Readlink.
-	permitted  map[access]bool
-	imageLinks map[string]string
+	// permitted holds the kernel's answers to Permits.
+	permitted map[access]bool
 
 	// The operations run in this order, so a start that fails at a mount has not written to the image.
 	tmpfs, inDriverDir, rest []*model.Operation
@@ -53,8 +52,7 @@ func New(b *spec.Bundle, image model.Image, ids model.IDs, hostArch string) *Lay
 	process, _ := ids.Process(b.Config.Process)
 	return &Layout{
 		Bundle: b, Image: image, IDs: ids, Process: process, hostArch: hostArch,
-		permitted: map[access]bool{}, imageLinks: map[string]string{},
-		planned: map[string]*model.Operation{}, plannedNames: map[string][]string{},
+		permitted: map[access]bool{}, planned: map[string]*model.Operation{}, plannedNames: map[string][]string{},
 	}
 }
 

@@ -4,74 +4,20 @@ import (
 	"debug/elf"
 	"io"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/gpuhook/gpuhook/hook/internal/elffile"
+	"github.com/gpuhook/gpuhook/hook/internal/model"
 )
 
-// Architecture holds the names that differ between machines.
-type Architecture struct {
-	Machine elf.Machine
-	// Name is as in an image's platform, and Triplet as in Debian's library directories.
-	Name, Triplet string
-	// musl is as in the name of musl's loader, and loader is the path of glibc's.
-	musl, loader string
-}
-
-var architectures = [...]Architecture{
-	{elf.EM_X86_64, "amd64", "x86_64-linux-gnu", "x86_64", "/lib64/ld-linux-x86-64.so.2"},
-	{elf.EM_AARCH64, "arm64", "aarch64-linux-gnu", "aarch64", "/lib/ld-linux-aarch64.so.1"},
-	{elf.EM_PPC64, "ppc64le", "powerpc64le-linux-gnu", "powerpc64le", "/lib64/ld64.so.2"},
-	{elf.EM_386, "386", "i386-linux-gnu", "i386", "/lib/ld-linux.so.2"},
-	{elf.EM_ARM, "arm", "arm-linux-gnueabihf", "armhf", "/lib/ld-linux-armhf.so.3"},
-}
-
-// ArchitectureOf returns a machine's names. One that we do not know has only a Name.
-func ArchitectureOf(machine elf.Machine) Architecture {
-	for _, a := range &architectures {
-		if a.Machine == machine {
-			return a
-		}
-	}
-	return Architecture{Machine: machine, Name: strings.ToLower(strings.TrimPrefix(machine.String(), "EM_"))}
-}
-
 // HostArchitecture returns the host's architecture.
-func (l *Layout) HostArchitecture() Architecture {
-	for _, a := range &architectures {
-		if a.Name == l.hostArch {
-			return a
-		}
-	}
-	return Architecture{Name: l.hostArch}
-}
-
-// Narrow returns the 32-bit architecture that a machine also runs.
-func (a Architecture) Narrow() Architecture {
-	if a.Machine == elf.EM_AARCH64 {
-		return ArchitectureOf(elf.EM_ARM)
-	}
-	return ArchitectureOf(elf.EM_386)
-}
-
-// MuslPathFile is the file that lists the directories which musl's loader searches.
-func (a Architecture) MuslPathFile() string { return "/etc/ld-musl-" + a.musl + ".path" }
-
-func (a Architecture) muslLoader() string { return "/lib/ld-musl-" + a.musl + ".so.1" }
-
-func (a Architecture) String() string {
-	if a.musl == "" || a.musl == a.Name {
-		return a.Name
-	}
-	return a.Name + " (" + a.musl + ")"
-}
+func (l *Layout) HostArchitecture() model.Architecture { return model.ArchitectureNamed(l.hostArch) }
 
 // Platform is an image's architecture and C library.
 type Platform struct {
 	// Sample is the program that told us. If the image has none, all fields are empty.
 	Sample string
-	Arch   Architecture
+	Arch   model.Architecture
 	Musl   bool
 }
 
@@ -87,10 +33,10 @@ func (l *Layout) Platform() Platform {
 		if l.ReadELF(file, func(f *elffile.File) error { machine, interpreter = f.Machine, f.Interpreter(); return nil }) != nil || machine == elf.EM_NONE {
 			continue
 		}
-		arch := ArchitectureOf(machine)
+		arch := model.ArchitectureOf(machine)
 		// Debian can have musl installed and Alpine a glibc stand-in, so the loader that the shell names decides.
-		usesGlibc := strings.Contains(file, "/ld-linux") || interpreter != "" && path.Base(interpreter) == path.Base(arch.loader)
-		l.platform = &Platform{Sample: file, Arch: arch, Musl: !usesGlibc && l.Exists(arch.muslLoader())}
+		usesGlibc := strings.Contains(file, "/ld-linux") || interpreter != "" && path.Base(interpreter) == path.Base(arch.Loader)
+		l.platform = &Platform{Sample: file, Arch: arch, Musl: !usesGlibc && l.Exists(arch.MuslLoader())}
 		break
 	}
 	return *l.platform
@@ -99,12 +45,9 @@ func (l *Layout) Platform() Platform {
 // sampleBinaries lists the files that can tell an image's platform. The process's
 // own program comes last, since it may be an emulator or the engine's init.
 func (l *Layout) sampleBinaries() []string {
-	files := []string{"/bin/sh", "/usr/bin/env"}
-	for _, a := range &architectures {
-		if a.Name == l.hostArch {
-			files = slices.Insert(files, 2, a.loader)
-		}
-		files = append(files, a.loader, a.muslLoader())
+	files := []string{"/bin/sh", "/usr/bin/env", l.HostArchitecture().Loader}
+	for _, a := range &model.Architectures {
+		files = append(files, a.Loader, a.MuslLoader())
 	}
 	if args := l.Bundle.Config.Process.Args; len(args) > 0 && strings.Contains(args[0], "/") {
 		files = append(files, l.Absolute(args[0]))

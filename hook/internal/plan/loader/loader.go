@@ -4,7 +4,6 @@
 package loader
 
 import (
-	"debug/elf"
 	"errors"
 	"fmt"
 	"slices"
@@ -20,7 +19,7 @@ type Loader struct {
 	Tree  *layout.Layout
 	Notes *model.Notes
 	// Arch and Version are the driver's. Without a driver, Arch is the host's.
-	Arch    layout.Architecture
+	Arch    model.Architecture
 	Version string
 }
 
@@ -82,20 +81,14 @@ func (l Loader) Plan(libraries []Library) error {
 const untold = "the loader cannot be told of the driver: "
 
 func (l Loader) cacheEntries(libraries []Library) (entries []ldcache.Entry, err error) {
-	wide, known := ldcache.Flags(l.Arch.Machine, elf.ELFCLASS64)
-	if !known {
-		return nil, fmt.Errorf("the loader cache's format is not known for %s", l.Arch)
-	}
-	narrow, _ := ldcache.Flags(l.Arch.Narrow().Machine, elf.ELFCLASS32)
 	for _, lib := range libraries {
-		if strings.Contains(lib.Name, "/") {
-			continue
+		flags, known := ldcache.Flags(l.Arch.For(lib.Is32).Machine)
+		if !known {
+			return nil, fmt.Errorf("the loader cache's format is not known for %s", l.Arch)
 		}
-		entry := ldcache.Entry{Name: lib.Name, Path: l.PathOf(lib), Flags: wide}
-		if lib.Is32 {
-			entry.Flags = narrow
+		if !strings.Contains(lib.Name, "/") {
+			entries = append(entries, ldcache.Entry{Name: lib.Name, Path: l.PathOf(lib), Flags: flags})
 		}
-		entries = append(entries, entry)
 	}
 	return entries, nil
 }
@@ -110,7 +103,7 @@ func (l Loader) isStale(file []byte) bool {
 }
 
 // systemDir returns the directory that holds an architecture's C library, or "".
-func (l Loader) systemDir(a layout.Architecture) string {
+func (l Loader) systemDir(a model.Architecture) string {
 	if image := l.Tree.Platform(); image.Musl && a == image.Arch {
 		return "/usr/lib"
 	}
@@ -139,11 +132,7 @@ func (l Loader) linkInSystemDirs(libraries []Library, every bool) (all bool) {
 		}
 		dir, known := dirs[lib.Is32]
 		if !known {
-			a := l.Arch
-			if lib.Is32 {
-				a = a.Narrow()
-			}
-			dir = l.systemDir(a)
+			dir = l.systemDir(l.Arch.For(lib.Is32))
 			dirs[lib.Is32] = dir
 		}
 		if dir == "" {

@@ -137,12 +137,9 @@ func (l Loader) leadsToFile(name string) bool {
 // for an LD_LIBRARY_PATH that names their directory.
 func (l Loader) linkSonames(files []model.DriverFile, compat []Library) (entries []ldcache.Entry) {
 	t := l.Tree
-	wide, _ := ldcache.Flags(l.Arch.Machine, elf.ELFCLASS64)
+	wide, _ := ldcache.Flags(l.Arch.Machine)
 	for _, f := range files {
-		flags, known := ldcache.Flags(l.Arch.Machine, elf.ELFCLASS64)
-		if f.Is32 {
-			flags, known = ldcache.Flags(l.Arch.Narrow().Machine, elf.ELFCLASS32)
-		}
+		flags, known := ldcache.Flags(l.Arch.For(f.Is32).Machine)
 		if !known {
 			continue
 		}

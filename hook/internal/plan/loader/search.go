@@ -55,7 +55,7 @@ func (l Loader) Search(name string, given bool) model.Pick {
 	default:
 		// The loader, too, goes on without a cache that it cannot read.
 		cache, _ := t.ReadFile(CacheFile, layout.MaxLoaderCache)
-		flags, _ := ldcache.Flags(l.Arch.Machine, elf.ELFCLASS64)
+		flags, _ := ldcache.Flags(l.Arch.Machine)
 		if file, listed := ldcache.Lookup(cache, name, flags); !listed || !try(viaCache, t.Absolute(file)) {
 			tryIn(viaSystem, l.builtInDirs())
 		}

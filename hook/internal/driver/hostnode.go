@@ -23,7 +23,7 @@ type wantedNode struct {
 	major, minor uint32
 	// module is loaded before the node is made.
 	module string
-	// anyone marks a node that the driver's mode and owner settings don't cover.
+	// anyone marks a node that the driver's mode and owner settings do not cover.
 	anyone bool
 	// capability is the file in /proc/driver/nvidia that has a MIG node's mode.
 	capability string
@@ -100,7 +100,7 @@ func (s *nodeSet) addExisting(name, reason string) error {
 	return s.take(n, unix.R_OK|unix.W_OK)
 }
 
-// addMatches adds the usable nodes that match a pattern, and tells whether
+// addMatches adds the usable nodes that match a pattern, and reports whether
 // anything matched. device is their name in /proc/devices, if they can be stale.
 func (s *nodeSet) addMatches(pattern, device, reason string) bool {
 	matches, _ := fs.Glob(os.DirFS(s.devRoot), pattern[1:]) // A bad pattern matches nothing.
@@ -173,7 +173,7 @@ func (s *nodeSet) need(w wantedNode) error {
 	return nil
 }
 
-// newMode follows the module's settings, as the driver's own tools do.
+// newMode returns the mode and owner of a missing node. It follows the module's parameters, as the driver's own tools do.
 func (s *nodeSet) newMode(w wantedNode) (mode, uid, gid uint32) {
 	switch {
 	case w.anyone:

@@ -18,14 +18,14 @@ import (
 // falls in a later tick of the file clock.
 func (l layout) warm() Host {
 	h := l.host()
-	h.Memo = memo.Dir{Path: filepath.Join(l.t.TempDir(), "state"), TTL: time.Hour}
+	h.Cache = memo.Dir{Path: filepath.Join(l.t.TempDir(), "state"), TTL: time.Hour}
 	w := newWatch()
 	d, err := h.search(w, running, false)
 	l.check(err)
 	time.Sleep(time.Until(w.settled))
 	w.began = w.settled
-	h.remember(h.memoKey(running, false), d, w)
-	if got := h.recall(h.memoKey(running, false), anyFile); !reflect.DeepEqual(got, d) {
+	h.storeCached(h.cacheKey(running, false), d, w)
+	if got := h.loadCached(h.cacheKey(running, false), anyFile); !reflect.DeepEqual(got, d) {
 		l.t.Fatalf("recalled %+v; want %+v", got, d)
 	}
 	return h
@@ -68,7 +68,7 @@ func TestMemoSeesEveryChange(t *testing.T) {
 
 			change(l, &h)
 			after := l.find(h)
-			h.Memo = memo.Dir{}
+			h.Cache = memo.Dir{}
 			if want := l.find(h); !reflect.DeepEqual(after.Files, want.Files) || reflect.DeepEqual(after.Files, before.Files) {
 				t.Errorf("found %q; want %q", l.describe(after.Files), l.describe(want.Files))
 			}
@@ -116,9 +116,9 @@ func TestMemoWatchesManyLinksByTheirFolder(t *testing.T) {
 	}
 	l.program("/opt/b/nvidia-smi")
 	h := l.warm()
-	key := h.memoKey(running, false)
+	key := h.cacheKey(running, false)
 	var r record
-	h.Memo.Load(memoName, key, &r)
+	h.Cache.Load(cacheName, key, &r)
 	got := slices.DeleteFunc(r.Watched, func(name string) bool { return !strings.Contains(name, "/alternatives") })
 	if want := []string{h.onSystem("/etc/alternatives") + "/"}; !slices.Equal(got, want) {
 		t.Errorf("watches %q; want %q", got, want)
@@ -126,7 +126,7 @@ func TestMemoWatchesManyLinksByTheirFolder(t *testing.T) {
 
 	l.remove("/etc/alternatives/nvidia-smi")
 	l.link("/etc/alternatives/nvidia-smi", "/opt/b/nvidia-smi")
-	if h.recall(key, anyFile) != nil {
+	if h.loadCached(key, anyFile) != nil {
 		t.Error("a switched link went unseen")
 	}
 }
@@ -135,8 +135,8 @@ func TestMemoKeepsJetsonsDevices(t *testing.T) {
 	l := newDriverLayout(t)
 	h := l.warm()
 	want := &Driver{Platform: model.Tegra, host: h, devices: []listedDevice{{"/dev/nvhost-*", true}}}
-	h.remember("key", want, newWatch())
-	if got := h.recall("key", anyFile); !reflect.DeepEqual(got, want) {
+	h.storeCached("key", want, newWatch())
+	if got := h.loadCached("key", anyFile); !reflect.DeepEqual(got, want) {
 		t.Errorf("recalled %+v; want %+v", got, want)
 	}
 }
@@ -149,7 +149,7 @@ func TestMemoOutlivesUnrelatedChanges(t *testing.T) {
 	h := l.warm()
 	l.write("/run/b", "")
 	l.write("/etc/b", "")
-	if h.recall(h.memoKey(running, false), anyFile) == nil {
+	if h.loadCached(h.cacheKey(running, false), anyFile) == nil {
 		t.Error("the memo was dropped")
 	}
 }
@@ -158,11 +158,11 @@ func TestFilesOfThisTickAreNotRemembered(t *testing.T) {
 	w := newWatch()
 	l := newDriverLayout(t)
 	h := l.host()
-	h.Memo = memo.Dir{Path: filepath.Join(t.TempDir(), "state"), TTL: time.Hour}
+	h.Cache = memo.Dir{Path: filepath.Join(t.TempDir(), "state"), TTL: time.Hour}
 	d, err := h.search(w, running, false)
 	l.check(err)
-	h.remember("key", d, w)
-	if _, err := os.Stat(h.Memo.Path); err == nil {
+	h.storeCached("key", d, w)
+	if _, err := os.Stat(h.Cache.Path); err == nil {
 		t.Error("files that were written during the search were remembered")
 	}
 }
