@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -39,11 +40,12 @@ func (s *start) prepare(c Container) error {
 	if err := s.readRequest(c.Grant); err != nil || s.input.Request.Empty() {
 		return err
 	}
-	if err := plan.CheckEnterable(c.Bundle); err != nil {
+	// With the wrong stage, even NVML would be asked in the wrong namespace.
+	if err := c.Bundle.CheckStages(); err != nil {
 		return err
 	}
 	s.gather()
-	if err := s.refusedForAnyImage(); err != nil {
+	if err := cmp.Or(s.refusedForAnyImage(), plan.CheckEnterable(c.Bundle)); err != nil {
 		return err
 	}
 	var changes host.Changes

@@ -96,12 +96,13 @@ func TestVerdicts(t *testing.T) {
 			missed: 3,
 		},
 		{
-			name: "missed goals do not count",
+			name: "a goal binds only the hook",
 			wall: samples{
 				{warm, bare}: ms(50), {warm, shim}: ms(80), {warm, hook}: ms(65),
 				{burst, bare}: ms(1000), {burst, shim}: ms(1800), {burst, hook}: ms(1500),
 			},
-			rows: []string{"0.4 0.6 0.3 - goal missed by the shim", "1.4 1.8 1.5 - goal missed by the shim and the hook"},
+			rows:   []string{"0.4 0.6 0.3 - goal missed by the shim", "1.4 1.8 1.5 - MISSED by the shim and the hook"},
+			missed: 1,
 		},
 		{
 			name: "at the limit, and faster",

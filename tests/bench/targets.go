@@ -14,7 +14,7 @@ type target struct {
 	limit float64
 	// exact is set if a lower value is a miss too.
 	exact bool
-	// goal is set if a miss is only printed, and does not fail the benchmark.
+	// goal is set if a miss by the shim is only printed, and does not fail the benchmark.
 	goal bool
 	// value is NaN if what it needs was not measured.
 	value func(entryPoint) float64
@@ -34,7 +34,7 @@ func (t target) verdict() (words string, failed bool) {
 	}
 	by := strings.Join(missedBy, " and ")
 	switch {
-	case by != "" && t.goal:
+	case by != "" && t.goal && !t.missedBy(hook):
 		return "goal missed by " + by, false
 	case by != "":
 		return "MISSED by " + by, true

@@ -61,7 +61,6 @@ func RefuseUnread(r spec.Request, unread error) error {
 }
 
 // CheckEnterable says why the hook could not work in a container, if it could not.
-// With the wrong stage, even NVML would be asked in the wrong namespace.
 func CheckEnterable(b *spec.Bundle) error {
 	if err := b.CheckStages(); err != nil {
 		return err
