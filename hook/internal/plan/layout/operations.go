@@ -39,7 +39,11 @@ func (l *Layout) Inherited(dir string) (directory, file model.Ownership) {
 	if !l.IDs.Has(above) {
 		return l.Process.User.WithMode(above.Mode), l.Process.Root.WithMode(0o644)
 	}
-	return above, above.WithMode(0o644)
+	if above.Mode&model.Sticky != 0 {
+		return above, above.WithMode(0o644)
+	}
+	// Whoever may replace a file may also write it.
+	return above, above.WithMode(0o644 | above.Mode&0o022)
 }
 
 // Link returns the operation for a link. Only one in DriverDir is required.
