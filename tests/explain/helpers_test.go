@@ -56,8 +56,16 @@ type answer struct {
 	Env     []string
 	Skipped []struct{ Code, Message string }
 
+	Operations []operation
+
 	text string
 	t    *testing.T
+}
+
+type operation struct {
+	Action, Path, Detail, Owner, Mode, Access string
+	OnHost, Required                          bool
+	Otherwise                                 []operation
 }
 
 // ask runs explain for JSON and for text, and checks what holds for every answer.

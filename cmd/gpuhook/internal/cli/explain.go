@@ -14,10 +14,10 @@ import (
 )
 
 type explainFlags struct {
-	bundle, container, door, shmSize string
-	pid                              int
-	image                            explain.Image
-	asJSON                           bool
+	bundle, container, via, shmSize string
+	pid                             int
+	image                           explain.Image
+	asJSON                          bool
 }
 
 func explainCommand() *cobra.Command {
@@ -26,7 +26,8 @@ func explainCommand() *cobra.Command {
 		Use:   "explain --bundle DIR | --rootfs DIR | --container ID | --pid N",
 		Short: "Show what a container will get, or has got, and why",
 		Long: `Show the GPUs, libraries, nodes, headers and caches of a container, each with its
-reason, and which libcuda its loader opens. Nothing is changed.
+reason, and which libcuda its loader opens. For a container that has not started,
+also list each operation of the start, with owner and mode. Nothing is changed.
 
 The exit status is 1 if the start would be refused, or if a running container
 never got its GPUs or has lost them. A warning does not change it.`,
@@ -61,7 +62,7 @@ never got its GPUs or has lost them. A warning does not change it.`,
 	flags.StringVarP(&f.image.User, "user", "u", "", "with --rootfs: the `USER`[:GROUP], by name or number")
 	flags.BoolVar(&f.image.ReadOnly, "read-only", false, "with --rootfs: the root is read-only")
 	flags.StringVar(&f.shmSize, "shm-size", "64m", "with --rootfs: the `SIZE` of /dev/shm")
-	flags.StringVar(&f.door, "via", "", "plan for the `DOOR` shim or hook; by default, what the bundle shows")
+	flags.StringVar(&f.via, "via", "", "plan for the `DOOR` shim or hook; by default, what the bundle shows")
 	flags.BoolVar(&f.asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -89,10 +90,10 @@ func (f *explainFlags) check(cmd *cobra.Command) (err error) {
 	if f.image.ShmSize, err = units.RAMInBytes(f.shmSize); err != nil {
 		return usageErrorf("--shm-size %q is not a size such as 2g", f.shmSize)
 	}
-	switch door := explain.Door(f.door); {
-	case door == "":
-	case door != explain.Shim && door != explain.Hook:
-		return usageErrorf("--via %q is neither shim nor hook", f.door)
+	switch via := explain.EntryPoint(f.via); {
+	case via == "":
+	case via != explain.Shim && via != explain.Hook:
+		return usageErrorf("--via %q is neither shim nor hook", f.via)
 	case f.bundle == "" && f.image.Rootfs == "":
 		return usageErrorf("--via goes only with --bundle or --rootfs")
 	}
@@ -102,9 +103,9 @@ func (f *explainFlags) check(cmd *cobra.Command) (err error) {
 func (f *explainFlags) run(cmd *cobra.Command) (*explain.Result, error) {
 	switch {
 	case f.bundle != "":
-		return explain.Bundle(f.bundle, explain.Door(f.door))
+		return explain.Bundle(f.bundle, explain.EntryPoint(f.via))
 	case f.image.Rootfs != "":
-		return explain.Rootfs(f.image, explain.Door(f.door))
+		return explain.Rootfs(f.image, explain.EntryPoint(f.via))
 	case f.container != "":
 		return explain.Container(cmd.Context(), f.container)
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/gpuhook/gpuhook/hook"
 )
 
-// Result is the JSON that docs/diagnosis.md describes.
+// Result is the JSON that docs/troubleshooting.md describes.
 type Result struct {
 	Version  int       `json:"version"`
 	Findings []finding `json:"findings"`

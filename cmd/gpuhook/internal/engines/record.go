@@ -16,7 +16,7 @@ import (
 
 const recordVersion = 1
 
-// record is what we did to one file. It is a stored format, described in docs/configure.md.
+// record is what we did to one file. It is a stored format, described in docs/architecture.md.
 type record struct {
 	Version  int             `json:"version"`
 	File     string          `json:"file"`

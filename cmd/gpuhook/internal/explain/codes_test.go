@@ -1,34 +1,47 @@
 package explain
 
 import (
+	"io/fs"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 )
 
 func TestEveryCodeIsDocumented(t *testing.T) {
-	const top = "../../../../"
-	doc, err := os.ReadFile(top + "docs/troubleshooting.md")
-	files, _ := filepath.Glob(top + "hook/*.go")
-	if err != nil || len(files) == 0 {
-		t.Fatalf("found %d files of the planner: %v", len(files), err)
+	top := os.DirFS("../../../..")
+	doc, err := fs.ReadFile(top, "docs/troubleshooting.md")
+	if err != nil {
+		t.Fatal(err)
 	}
-	call := regexp.MustCompile(`\b(warn|extra|hint|fault|refuse)\("([a-z-]+)"`)
-	for _, file := range files {
-		source, err := os.ReadFile(file)
-		if err != nil {
-			t.Fatal(err)
+	use := regexp.MustCompile(`\b([Ww]arn\(|Warning: +|Warning = |Hint\(|fault\(|Refuse\()"([a-z-]+)"`)
+	codes := map[string]string{}
+	err = fs.WalkDir(top, "hook", func(file string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(file, ".go") || strings.HasSuffix(file, "_test.go") {
+			return err
 		}
-		for _, m := range call.FindAllStringSubmatch(string(source), -1) {
+		source, err := fs.ReadFile(top, file)
+		for _, m := range use.FindAllStringSubmatch(string(source), -1) {
 			code := m[2]
-			if m[1] == "refuse" {
+			if m[1] == "Refuse(" {
 				code = "refused-" + code
 			}
-			if !strings.Contains(string(doc), "\n| `"+code+"` |") {
-				t.Errorf("docs/troubleshooting.md has no row for %q, of %s", code, filepath.Base(file))
-			}
+			codes[code] = file
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for code, file := range codes {
+		if !strings.Contains(string(doc), "\n| `"+code+"` |") {
+			t.Errorf("docs/troubleshooting.md has no row for %q, of %s", code, file)
+		}
+	}
+	// Without this, the test would pass on finding nothing once the calls have other names.
+	for _, code := range []string{"musl", "systemd", "no-request", "cgroup-denied", "refused-driver"} {
+		if codes[code] == "" {
+			t.Errorf("found no use of %q under hook/; the pattern is out of date", code)
 		}
 	}
 }

@@ -23,37 +23,37 @@ import (
 	"github.com/gpuhook/gpuhook/spec"
 )
 
-// Door is the way in which a start reaches gpuhook.
-type Door string
+// EntryPoint is the way in which a start reaches gpuhook.
+type EntryPoint string
 
-// The doors. CDI and hooks.d count as the hook, since they set no variable.
+// The entry points. CDI and hooks.d count as the hook, since they set no variable.
 const (
-	Shim Door = "shim"
-	Hook Door = "hook"
+	Shim EntryPoint = "shim"
+	Hook EntryPoint = "hook"
 )
 
-// Bundle explains the next start of a bundle. If door is empty, a bundle that
+// Bundle explains the next start of a bundle. If via is empty, a bundle that
 // has the hook and none of the shim's edits is taken to start without the shim.
-func Bundle(dir string, door Door) (*Result, error) {
+func Bundle(dir string, via EntryPoint) (*Result, error) {
 	b, err := spec.ReadBundle(dir)
 	if err != nil {
 		return nil, err
 	}
 	options, hooked := hookOptions(b)
-	if door != Hook {
+	if via != Hook {
 		edited, err := b.Revert()
 		if err != nil {
 			return nil, err
 		}
-		if door == "" && hooked && !edited {
-			door = Hook
+		if via == "" && hooked && !edited {
+			via = Hook
 		}
 	}
-	return diagnose(options, b, Subject{Kind: "bundle", Path: b.Dir, Door: cmp.Or(door, Shim)})
+	return diagnose(options, b, Subject{Kind: "bundle", Path: b.Dir, EntryPoint: cmp.Or(via, Shim)})
 }
 
 func diagnose(options hook.Options, b *spec.Bundle, subject Subject) (*Result, error) {
-	d, err := hook.Load(options).Diagnose(b, subject.Door == Shim)
+	d, err := hook.Load(options).Diagnose(b, subject.EntryPoint == Shim)
 	refusal, refused := errors.AsType[*hook.Refusal](err)
 	if err != nil && !refused {
 		return nil, err
@@ -100,7 +100,7 @@ type Image struct {
 }
 
 // Rootfs explains a start with the mounts and capabilities that Docker gives by default.
-func Rootfs(image Image, door Door) (*Result, error) {
+func Rootfs(image Image, via EntryPoint) (*Result, error) {
 	root, err := filepath.Abs(image.Rootfs)
 	if err != nil {
 		return nil, err
@@ -134,7 +134,7 @@ func Rootfs(image Image, door Door) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	return diagnose(hook.Options{}, b, Subject{Kind: "rootfs", Path: root, Door: cmp.Or(door, Shim)})
+	return diagnose(hook.Options{}, b, Subject{Kind: "rootfs", Path: root, EntryPoint: cmp.Or(via, Shim)})
 }
 
 // isBundle tells a bundle from an image that merely has a /config.json. It

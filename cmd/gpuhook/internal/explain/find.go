@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/daemon"
+	"github.com/gpuhook/gpuhook/internal/proc"
 )
 
 // daemonTimeout is how long each engine may take to look a container up.
@@ -64,7 +65,8 @@ func readState(dir string) container {
 	}
 	c := container{filepath.Base(dir), cmp.Or(state.Bundle, flagValue(state.Config.Labels, "bundle")), cmp.Or(state.PID, state.InitPID)}
 	// The state outlives the container, whose pid may be another process's by now.
-	if _, started := processStat(c.pid); started != string(cmp.Or(state.Started, state.InitStarted)) {
+	stat, err := proc.ReadStat(strconv.Itoa(c.pid))
+	if err != nil || strconv.FormatUint(stat.Started, 10) != string(cmp.Or(state.Started, state.InitStarted)) {
 		return container{}
 	}
 	return c
@@ -77,23 +79,11 @@ func mountNamespace(pid int) string {
 	return link
 }
 
-func processStat(pid int) (parent int, started string) {
-	data, _ := os.ReadFile(procFile(pid, "stat"))
-	// The program's name comes before these fields, and may hold anything.
-	fields := strings.Fields(string(data)[strings.LastIndexByte(string(data), ')')+1:])
-	const parentField, startField = 1, 19
-	if len(fields) <= startField {
-		return 0, ""
-	}
-	parent, _ = strconv.Atoi(fields[parentField])
-	return parent, fields[startField]
-}
-
 // monitorName returns the name that Podman gave a container, from the command
 // line of its conmon. Running podman would set up its storage, which is a change.
 func (c container) monitorName() string {
-	parent, _ := processStat(c.pid)
-	data, _ := os.ReadFile(procFile(parent, "cmdline"))
+	stat, _ := proc.ReadStat(strconv.Itoa(c.pid)) // A process that has ended has no name to find.
+	data, _ := os.ReadFile(procFile(stat.Parent, "cmdline"))
 	args := strings.Split(string(data), "\x00")
 	if filepath.Base(args[0]) != "conmon" {
 		return ""

@@ -9,7 +9,7 @@ import (
 	"github.com/gpuhook/gpuhook/spec"
 )
 
-// Result is the JSON that docs/diagnosis.md describes. It has types of its
+// Result is the JSON that docs/troubleshooting.md describes. It has types of its
 // own, so that a change to the planner's cannot change it unnoticed.
 type Result struct {
 	Version  int          `json:"version"`
@@ -30,15 +30,18 @@ type Result struct {
 	Caches        []cache     `json:"caches"`
 	Env           []string    `json:"env"`
 	Skipped       []hook.Note `json:"skipped"`
+
+	// Operations is empty for a running container, whose start is over.
+	Operations []hook.Operation `json:"operations"`
 }
 
 // Subject is what was explained.
 type Subject struct {
-	Kind string `json:"kind"`
-	Path string `json:"path,omitempty"`
-	Door Door   `json:"door,omitempty"`
-	ID   string `json:"id,omitempty"`
-	PID  int    `json:"pid,omitempty"`
+	Kind       string     `json:"kind"`
+	Path       string     `json:"path,omitempty"`
+	EntryPoint EntryPoint `json:"door,omitempty"`
+	ID         string     `json:"id,omitempty"`
+	PID        int        `json:"pid,omitempty"`
 }
 
 type problem struct {
@@ -119,10 +122,11 @@ func newResult(subject Subject, d *hook.Diagnosis, refusal *hook.Refusal) *Resul
 		Version: 1, Subject: subject, Refused: refusal != nil, Problems: []problem{}, Request: d.Request,
 		DriverVersion: d.DriverVersion, CUDAVersion: d.CUDAVersion, DriverDir: d.DriverDir,
 		GPUs: []device{}, Env: append([]string{}, d.Env...), Skipped: append([]hook.Note{}, d.Skipped...),
-		Files:     convert(d.Files, func(f hook.File) file { return file{f.Kind, f.Path, f.Source, f.Reason} }),
-		Links:     convert(d.Links, func(l hook.Link) link { return link{l.Path, l.Target, l.Reason} }),
-		Rewritten: append([]string{}, d.Rewritten...),
-		Caches:    convert(d.Caches, func(c hook.Cache) cache { return cache{c.Path, c.Action, c.Source, c.Reason} }),
+		Files:      convert(d.Files, func(f hook.File) file { return file{f.Kind, f.Path, f.Source, f.Reason} }),
+		Links:      convert(d.Links, func(l hook.Link) link { return link{l.Path, l.Target, l.Reason} }),
+		Rewritten:  append([]string{}, d.Rewritten...),
+		Caches:     convert(d.Caches, func(c hook.Cache) cache { return cache{c.Path, c.Action, c.Source, c.Reason} }),
+		Operations: append([]hook.Operation{}, d.Operations...),
 	}
 	add := func(level page.Level, atStart bool, notes ...hook.Note) {
 		for _, n := range notes {

@@ -35,16 +35,17 @@ func (r *Result) WriteText(w io.Writer) error {
 	p.Section("Cache directories", convert(r.Caches, func(c cache) page.Row { return row(c.Path, c.Action, c.Reason) }))
 	p.Section("Variables that the shim adds", convert(r.Env, func(v string) page.Row { return row(v) }))
 	p.Section("Skipped", convert(r.Skipped, func(n hook.Note) page.Row { return row(n.Code, spec.Printable(n.Message)) }))
+	p.Section("Operations", operationRows(r.Operations, 0))
 	return p.Flush()
 }
 
 func (s Subject) title() string {
-	door := map[Door]string{Shim: "through the shim", Hook: "with the hook alone"}[s.Door]
+	via := map[EntryPoint]string{Shim: "through the shim", Hook: "with the hook alone"}[s.EntryPoint]
 	switch {
 	case s.Kind == "bundle":
-		return fmt.Sprintf("Bundle %s, %s", s.Path, door)
+		return fmt.Sprintf("Bundle %s, %s", s.Path, via)
 	case s.Kind == "rootfs":
-		return fmt.Sprintf("Rootfs %s, %s", s.Path, door)
+		return fmt.Sprintf("Rootfs %s, %s", s.Path, via)
 	case s.ID == "":
 		return fmt.Sprintf("Container of process %d", s.PID)
 	}
@@ -252,6 +253,41 @@ func (r *Result) linkRows() (rows []page.Row) {
 			summed[dir] = true
 			rows = append(rows, row(dir+"/...", l.Reason))
 		}
+	}
+	return rows
+}
+
+// operationRows lists operations in the order in which they run. Indented below each are
+// those that run in its place if it fails: the first after "else", the others after "and".
+func operationRows(operations []hook.Operation, depth int) (rows []page.Row) {
+	for i, op := range operations {
+		action, need := op.Action, "optional"
+		switch {
+		case depth == 0:
+		case i == 0:
+			action = "else " + action
+		default:
+			action = "and " + action
+		}
+		if op.Required {
+			need = "required"
+		}
+		var object []string
+		if op.OnHost {
+			object = append(object, "on the host:")
+		}
+		if op.Path != "" {
+			object = append(object, op.Path)
+		}
+		// A warn operation does nothing but give its warning.
+		if op.Action == "warn" {
+			object = append(object, "["+op.Warning+"]")
+		} else if op.Detail != "" {
+			object = append(object, "("+op.Detail+")")
+		}
+		rights := cmp.Or(op.Access, strings.TrimSpace(op.Owner+" "+op.Mode))
+		rows = append(rows, row(strings.Repeat("  ", depth)+action, need, rights, strings.Join(object, " ")))
+		rows = append(rows, operationRows(op.Otherwise, depth+1)...)
 	}
 	return rows
 }
