@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -38,17 +39,13 @@ func ReadBundle(dir string) (*Bundle, error) {
 // ReadBundleConfig reads a bundle whose configuration is in another file, as
 // crun's --config allows. It is exported for gpuhook's own commands.
 func ReadBundleConfig(dir, file string) (*Bundle, error) {
-	dir, err := filepath.Abs(dir)
-	if err != nil {
-		return nil, fmt.Errorf("read bundle: %w", err)
-	}
-	f, size, err := openConfig(file)
+	dir, f, err := openBundle(dir, file)
 	if err != nil {
 		return nil, fmt.Errorf("read bundle: %w", err)
 	}
 	defer f.Close()
 	b := &Bundle{Dir: dir, file: file}
-	data, err := readDocument(f, size)
+	data, err := readDocument(f)
 	if err == nil {
 		err = b.parse(data)
 	}
@@ -73,22 +70,23 @@ func (b *Bundle) readPodAnnotations() {
 	}
 }
 
-// openConfig opens a configuration, and refuses a pipe: the runtime has already
-// taken what it held, so finding it empty would prove nothing.
-func openConfig(file string) (f *os.File, size int64, err error) {
-	// Without O_NONBLOCK, a FIFO in the file's place would hang the start.
-	if f, err = os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0); err != nil {
-		return nil, 0, err
-	}
-	info, err := f.Stat()
-	if err == nil && info.Mode().Type() == os.ModeNamedPipe {
-		err = fmt.Errorf("%s is a pipe, which is empty once it has been read; write the configuration to a file", file)
-	}
+// openBundle makes dir absolute and opens the configuration. It refuses a pipe: the
+// runtime has already taken what it held, so finding it empty would prove nothing.
+func openBundle(dir, file string) (string, *os.File, error) {
+	dir, err := filepath.Abs(dir)
 	if err != nil {
-		f.Close()
-		return nil, 0, err
+		return "", nil, err
 	}
-	return f, info.Size(), nil
+	// Without O_NONBLOCK, a FIFO in the file's place would hang the start.
+	f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return "", nil, err
+	}
+	if info, err := f.Stat(); err != nil || info.Mode().Type() == os.ModeNamedPipe {
+		f.Close()
+		return "", nil, cmp.Or(err, fmt.Errorf("%s is a pipe, which is empty once it has been read; write the configuration to a file", file))
+	}
+	return dir, f, nil
 }
 
 // NewBundle wraps a configuration that is not on disk.

@@ -1,8 +1,8 @@
 package spec
 
 import (
+	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -17,28 +17,26 @@ import (
 type document struct {
 	raw []byte
 	err error
-	// original is the text before any edit. Only extend needs it.
-	original gjson.Result
 }
 
-// ambiguous reports whether a key on a path is repeated, or in another letter
+// checkKey refuses a path with a key that is repeated, or in another letter
 // case. A decoder takes the last of them, and an edit would go elsewhere.
-func ambiguous(value gjson.Result, keys string) bool {
+func checkKey(raw []byte, keys string) error {
+	value := gjson.ParseBytes(raw)
 	for name := range strings.SplitSeq(keys, ".") {
 		var next gjson.Result
-		twice := false
-		value.ForEach(func(key, item gjson.Result) bool {
-			if strings.EqualFold(key.Str, name) {
-				twice, next = key.Str != name || next.Exists(), item
+		for key, item := range value.ForEach {
+			if !strings.EqualFold(key.Str, name) {
+				continue
 			}
-			return !twice
-		})
-		if twice {
-			return true
+			if key.Str != name || next.Exists() {
+				return fmt.Errorf("%s is repeated, or spelt in another letter case; write it once, as here", keys)
+			}
+			next = item
 		}
 		value = next
 	}
-	return false
+	return nil
 }
 
 // CheckKeys returns an error if a key under which a request can stand is
@@ -46,55 +44,31 @@ func ambiguous(value gjson.Result, keys string) bool {
 // last of them in any case. crun takes the first that is spelt exactly.
 // It is exported for gpuhook's own commands.
 func (b *Bundle) CheckKeys() error {
-	config := gjson.ParseBytes(b.raw)
 	for _, key := range []string{"process.env", "mounts", "annotations", "hooks.prestart", "hooks.createRuntime", "hooks.createContainer"} {
-		if ambiguous(config, key) {
-			return fmt.Errorf("read bundle %s: %w", b.file, ambiguityError(key))
+		if err := checkKey(b.raw, key); err != nil {
+			return fmt.Errorf("read bundle %s: %w", b.file, err)
 		}
 	}
 	return nil
 }
 
-func ambiguityError(key string) error {
-	return fmt.Errorf("%s is repeated, or spelt in another letter case; write it once, as here", key)
-}
-
-func (d *document) items(key string) []string {
-	var items []string
-	for _, item := range gjson.GetBytes(d.raw, key).Array() {
-		items = append(items, item.Raw)
-	}
-	return items
-}
-
-func (d *document) setItems(key string, items []string) {
+func (d *document) set(key string, value []byte) {
 	if d.err == nil {
-		d.raw, d.err = sjson.SetRawBytes(d.raw, key, []byte("["+strings.Join(items, ",")+"]"))
+		d.raw, d.err = sjson.SetRawBytes(d.raw, key, value)
 	}
 }
 
-// extend appends to the array at key, and to list, which is that array decoded.
-func extend[T any](d *document, key string, list *[]T, entries []T) {
-	if d.err != nil || len(entries) == 0 {
+// extend appends to the array at key, which may be missing.
+func extend[T any](d *document, key string, entries []T) {
+	if len(entries) == 0 {
 		return
 	}
-	var added []byte
-	if added, d.err = json.Marshal(entries); d.err != nil {
-		return
+	list, err := json.Marshal(entries)
+	if d.err = cmp.Or(d.err, err, checkKey(d.raw, key)); d.err == nil && gjson.GetBytes(d.raw, key).IsArray() {
+		// To sjson, the index -1 is the place after the last entry.
+		key, list = key+".-1", list[1:len(list)-1]
 	}
-	old := gjson.GetBytes(d.raw, key)
-	switch {
-	case ambiguous(d.original, key):
-		d.err = ambiguityError(key)
-	case !old.IsArray():
-		d.raw, d.err = sjson.SetRawBytes(d.raw, key, added)
-	case strings.TrimSpace(old.Raw[1:]) == "]":
-		d.raw = slices.Concat(d.raw[:old.Index], added, d.raw[old.Index+len(old.Raw):])
-	default:
-		bracket := old.Index + len(old.Raw) - 1
-		d.raw = slices.Concat(d.raw[:bracket], []byte(","), added[1:], d.raw[bracket+1:])
-	}
-	*list = slices.Concat(*list, entries)
+	d.set(key, list)
 }
 
 func (d *document) remove(key string, indexes []int) {
@@ -102,40 +76,34 @@ func (d *document) remove(key string, indexes []int) {
 		return
 	}
 	var kept []string
-	for i, item := range d.items(key) {
+	for i, item := range gjson.GetBytes(d.raw, key).Array() {
 		if !slices.Contains(indexes, i) {
-			kept = append(kept, item)
+			kept = append(kept, item.Raw)
 		}
 	}
-	d.setItems(key, kept)
+	d.set(key, []byte("["+strings.Join(kept, ",")+"]"))
 }
 
-// replaceShmOption returns mounts, which are the document's, with the same change.
-func (d *document) replaceShmOption(mounts []specs.Mount, from, to string) []specs.Mount {
-	if from == "" || d.err != nil {
-		return mounts
-	}
+// replaceShmOption changes an option of the last mount at /dev/shm. The mounts are the document's.
+func (d *document) replaceShmOption(mounts []specs.Mount, from, to string) {
 	for i, m := range slices.Backward(mounts) {
 		if path.Join("/", m.Destination) != "/dev/shm" {
 			continue
 		}
-		if at := slices.Index(m.Options, from); at >= 0 {
-			d.raw, d.err = sjson.SetBytes(d.raw, fmt.Sprintf("mounts.%d.options.%d", i, at), to)
-			mounts = slices.Clone(mounts)
-			mounts[i].Options = slices.Concat(m.Options[:at], []string{to}, m.Options[at+1:])
+		if at := slices.Index(m.Options, from); at >= 0 && from != "" {
+			d.set(fmt.Sprintf("mounts.%d.options.%d", i, at), gjson.AppendJSONString(nil, to))
 		}
-		break
+		return
 	}
-	return mounts
 }
 
-// check returns the first error, or why the result could not be read again.
-func (d *document) check() error {
-	switch {
-	case d.err != nil:
-		return d.err
-	case !json.Valid(d.raw):
-		return errors.New("the result is not valid JSON")
+// adopt makes an edited document the bundle's, unless an edit failed or the result cannot be read.
+func (b *Bundle) adopt(d document) error {
+	if d.err == nil {
+		d.err = b.parse(d.raw)
 	}
-	return checkCounts(d.raw)
+	if d.err != nil {
+		return fmt.Errorf("edit spec: %w", d.err)
+	}
+	return nil
 }

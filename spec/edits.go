@@ -10,7 +10,6 @@ import (
 
 	"github.com/google/renameio/v2"
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"github.com/tidwall/gjson"
 )
 
 // Edits is what an entry point, such as the shim, adds to a spec. It is plain
@@ -31,35 +30,25 @@ type Edits struct {
 // Apply makes the edits in memory. Every byte outside the lists that it extends
 // stays as it is, and so does every entry in them, with one exception: the hook
 // that Docker's --gpus adds is dropped, since ours does that work.
-// Config gets the same edits, and shares their pointers. After an error nothing has changed.
+// Config is read anew from the result. After an error nothing has changed.
 func (b *Bundle) Apply(e Edits) error {
 	if e.Stage == "" {
 		return nil
 	}
-	doc := document{raw: b.raw, original: gjson.ParseBytes(b.raw)}
-	// Decoding the result would take as long as the edits, so Config is edited along with it.
-	config := b.Config
-	process, hooks, linux, resources := *config.Process, *config.Hooks, *config.Linux, *config.Linux.Resources
-	config.Process, config.Hooks, config.Linux, linux.Resources = &process, &hooks, &linux, &resources
+	doc := document{raw: b.raw}
 	for _, stage := range stages {
-		list := listAt(&hooks, stage)
-		for i, hook := range slices.Backward(*list) {
+		for i, hook := range slices.Backward(b.hooksAt(stage)) {
 			if runs(hook, toolkitHookName) {
 				doc.remove("hooks."+string(stage), []int{i})
-				*list = slices.Concat((*list)[:i], (*list)[i+1:])
 			}
 		}
 	}
-	extend(&doc, "process.env", &process.Env, e.Env)
-	extend(&doc, "linux.devices", &linux.Devices, e.Devices)
-	extend(&doc, "linux.resources.devices", &resources.Devices, e.Rules)
-	extend(&doc, "hooks."+string(e.Stage), listAt(&hooks, e.Stage), []specs.Hook{e.Hook})
-	config.Mounts = doc.replaceShmOption(config.Mounts, e.ShmSizeWas, e.ShmSize)
-	if err := doc.check(); err != nil {
-		return fmt.Errorf("edit spec: %w", err)
-	}
-	b.raw, b.Config = doc.raw, config
-	return nil
+	extend(&doc, "process.env", e.Env)
+	extend(&doc, "linux.devices", e.Devices)
+	extend(&doc, "linux.resources.devices", e.Rules)
+	extend(&doc, "hooks."+string(e.Stage), []specs.Hook{e.Hook})
+	doc.replaceShmOption(b.Config.Mounts, e.ShmSizeWas, e.ShmSize)
+	return b.adopt(doc)
 }
 
 // Save replaces the bundle's file in one step, keeping its mode and owner.

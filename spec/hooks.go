@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/gpuhook/gpuhook/internal/cmdline"
 )
 
 const (
@@ -33,17 +35,14 @@ func Hook(program string, stage Stage, grant []string) specs.Hook {
 	return specs.Hook{Path: program, Args: args, Env: []string{"LC_ALL=C", "GOMAXPROCS=1"}}
 }
 
-func (b *Bundle) hooksAt(stage Stage) []specs.Hook { return *listAt(b.Config.Hooks, stage) }
-
-func listAt(hooks *specs.Hooks, stage Stage) *[]specs.Hook {
+func (b *Bundle) hooksAt(stage Stage) []specs.Hook {
 	switch stage {
 	case Prestart:
-		return &hooks.Prestart //nolint:staticcheck // Deprecated, but what Docker uses.
+		return b.Config.Hooks.Prestart //nolint:staticcheck // Deprecated, but what Docker uses.
 	case CreateRuntime:
-		return &hooks.CreateRuntime
-	default:
-		return &hooks.CreateContainer
+		return b.Config.Hooks.CreateRuntime
 	}
+	return b.Config.Hooks.CreateContainer
 }
 
 func runs(hook specs.Hook, name string) bool {
@@ -59,9 +58,9 @@ func (b *Bundle) grants() []string {
 		for _, hook := range b.hooksAt(stage) {
 			if runs(hook, HookName) {
 				// The hook takes its flags with one dash or two.
-				values = append(values, flagValues(hook.Args, grantFlag, grantFlag[1:])...)
+				values = append(values, cmdline.Values(hook.Args, grantFlag, grantFlag[1:])...)
 			} else if args, found := configureArgs(hook); found {
-				values = slices.Concat(values, []string{"none"}, flagValues(args, "--device", "-d"))
+				values = slices.Concat(values, []string{"none"}, cmdline.Values(args, "--device", "-d"))
 			}
 		}
 	}
@@ -83,22 +82,6 @@ func configureArgs(hook specs.Hook) ([]string, bool) {
 	return hook.Args[command+1:], program >= 0 && command > program
 }
 
-// flagValues returns each value of a flag, whether "=" or a space precedes it.
-func flagValues(args []string, spellings ...string) []string {
-	var values []string
-	for i, arg := range args {
-		name, value, joined := strings.Cut(arg, "=")
-		if !slices.Contains(spellings, name) {
-			continue
-		}
-		if !joined && i+1 < len(args) {
-			value = args[i+1]
-		}
-		values = append(values, value)
-	}
-	return values
-}
-
 // CheckStages refuses a hook entry whose stage argument does not fit the list
 // that holds it. The hook would look for the container in the wrong namespace.
 func (b *Bundle) CheckStages() error {
@@ -107,12 +90,8 @@ func (b *Bundle) CheckStages() error {
 			if !runs(hook, HookName) && !runs(hook, toolkitHookName) {
 				continue
 			}
-			inside := false
-			for _, arg := range hook.Args {
-				inside = inside || arg == string(CreateContainer)
-			}
 			// Prestart and CreateRuntime are alike, and Podman swaps them.
-			if inside != (stage == CreateContainer) {
+			if slices.Contains(hook.Args, string(CreateContainer)) != (stage == CreateContainer) {
 				return fmt.Errorf("the hook is registered under hooks.%[1]s but its arguments name another stage: make them [%[2]q, %[1]q]",
 					stage, HookName)
 			}

@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 )
@@ -18,17 +17,13 @@ const (
 	maxIDs      = 2048     // ids in one list of devices or channels
 )
 
-// readDocument takes the least memory if the size is as expected. With an
-// error, it returns what it has read.
-func readDocument(r io.Reader, expected int64) ([]byte, error) {
-	data := bytes.NewBuffer(make([]byte, 0, min(expected, maxDocument)+bytes.MinRead))
-	if _, err := data.ReadFrom(io.LimitReader(r, maxDocument+1)); err != nil {
-		return data.Bytes(), err
+// readDocument reads up to the limit. With an error, it returns what it has read.
+func readDocument(r io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxDocument+1))
+	if len(data) > maxDocument {
+		err = fmt.Errorf("larger than the limit of %d MiB", maxDocument>>20)
 	}
-	if data.Len() > maxDocument {
-		return data.Bytes(), fmt.Errorf("larger than the limit of %d MiB", maxDocument>>20)
-	}
-	return data.Bytes(), nil
+	return data, err
 }
 
 // brief quotes an untrusted value for a message, cut to a readable length.

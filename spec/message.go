@@ -1,9 +1,9 @@
 package spec
 
 import (
+	"iter"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/gpuhook/gpuhook/internal/escape"
 )
@@ -17,42 +17,27 @@ const maxMessage = 3 << 10
 // has put into it. Characters that could forge a log line or drive a terminal
 // are escaped. A longer message loses its middle, since the start says what
 // failed and the end what to do. A second call changes nothing.
+// It is exported for gpuhook's own commands.
 func Printable(message string) string {
 	const gap = " [...] "
-	if whole, rest := escapeStart(message, maxMessage); rest == "" {
+	// Escaping shortens nothing, so no more than this can be shown of either end.
+	n := min(len(message), maxMessage+1)
+	if whole := escape.Text(message[:n]); len(whole) <= maxMessage {
 		return whole
 	}
 	half := (maxMessage - len(gap)) / 2
-	start, rest := escapeStart(message, half)
-	return start + gap + escapeEnd(rest, half)
+	start := fitting(slices.All(strings.Split(message[:n], "")), half)
+	end := fitting(slices.Backward(strings.Split(message[len(message)-n:], "")), half)
+	return escape.Text(message[:start]) + gap + escape.Text(message[len(message)-end:])
 }
 
-// escapeStart escapes as many of the first characters as fit in room bytes.
-func escapeStart(text string, room int) (escaped, rest string) {
-	var out strings.Builder
-	for text != "" {
-		_, size := utf8.DecodeRuneInString(text)
-		piece := escape.Character(text[:size])
-		if out.Len()+len(piece) > room {
+// fitting returns the length of as many characters as fit in room bytes once they are escaped.
+func fitting(characters iter.Seq2[int, string], room int) (length int) {
+	for _, character := range characters {
+		if room -= len(escape.Text(character)); room < 0 {
 			break
 		}
-		out.WriteString(piece)
-		text = text[size:]
+		length += len(character)
 	}
-	return out.String(), text
-}
-
-// escapeEnd escapes as many of the last characters as fit in room bytes.
-func escapeEnd(text string, room int) string {
-	var pieces []string
-	for text != "" {
-		_, size := utf8.DecodeLastRuneInString(text)
-		piece := escape.Character(text[len(text)-size:])
-		if room -= len(piece); room < 0 {
-			break
-		}
-		pieces, text = append(pieces, piece), text[:len(text)-size]
-	}
-	slices.Reverse(pieces)
-	return strings.Join(pieces, "")
+	return length
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -30,11 +29,7 @@ type Outline struct {
 // ReadOutline reads the outline of the bundle in dir, whose configuration is file.
 // It is exported for gpuhook's own commands.
 func ReadOutline(dir, file string, policy Policy) (Outline, error) {
-	dir, err := filepath.Abs(dir)
-	if err != nil {
-		return Outline{}, fmt.Errorf("read bundle: %w", err)
-	}
-	f, _, err := openConfig(file)
+	dir, f, err := openBundle(dir, file)
 	if err != nil {
 		return Outline{}, fmt.Errorf("read bundle: %w", err)
 	}

@@ -183,11 +183,7 @@ func (p *parser) capabilities() {
 		asked, p.Origins["capabilities"] = allowed, legacyOrigin
 	case len(asked) == 0:
 		p.Origins["capabilities"] = "default"
-		for _, name := range p.policy.DefaultCapabilities {
-			if slices.Contains(allowed, name) {
-				asked = append(asked, name)
-			}
-		}
+		asked = slices.DeleteFunc(slices.Clone(p.policy.DefaultCapabilities), func(name string) bool { return !slices.Contains(allowed, name) })
 	}
 	for _, name := range asked {
 		switch {

@@ -82,32 +82,19 @@ func splitTerm(term string) (key, operator, value string) {
 
 func evaluate(term string, have Facts) (bool, error) {
 	key, operator, want := splitTerm(term)
-	var fact string
-	switch key {
-	case "cuda":
-		fact = have.CUDA
-	case "driver":
-		fact = have.Driver
-	case "arch":
-		fact = have.Arch
-	case "brand":
+	if key == "brand" {
 		if operator != "=" && operator != "!=" || want == "" {
 			return false, fmt.Errorf("%s takes = or != and a name", key)
 		}
 		return have.Brand == "" || strings.EqualFold(have.Brand, want) == (operator == "="), nil
-	default:
+	}
+	fact, known := map[string]string{"cuda": have.CUDA, "driver": have.Driver, "arch": have.Arch}[key]
+	if !known {
 		return false, fmt.Errorf("unknown key %s; the valid ones are cuda, driver, arch and brand", brief(key))
 	}
 	order := CompareVersions(fact, want)
-	var holds bool
-	switch operator {
-	case "=", "!=":
-		holds = (order == 0) == (operator == "=")
-	case "<", ">=":
-		holds = (order < 0) == (operator == "<")
-	case ">", "<=":
-		holds = (order > 0) == (operator == ">")
-	default:
+	holds, known := map[string]bool{"=": order == 0, "!=": order != 0, "<": order < 0, "<=": order <= 0, ">": order > 0, ">=": order >= 0}[operator]
+	if !known {
 		return false, fmt.Errorf("%s takes one of = != < <= > >= and a version, with no spaces", key)
 	}
 	if !validVersion(want) {

@@ -55,13 +55,7 @@ func (b *Bundle) Revert() (bool, error) {
 			doc.remove("linux.resources.devices", lastIndexes(b.Config.Linux.Resources.Devices, r.Rules))
 			doc.remove("hooks."+string(stage), []int{i})
 			doc.replaceShmOption(b.Config.Mounts, r.ShmSize, r.ShmSizeWas)
-			if doc.err == nil {
-				doc.err = b.parse(doc.raw)
-			}
-			if doc.err != nil {
-				return true, fmt.Errorf("edit spec: %w", doc.err)
-			}
-			return true, nil
+			return true, b.adopt(doc)
 		}
 	}
 	return false, nil

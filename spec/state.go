@@ -36,7 +36,7 @@ type State struct {
 // It may be of any size, since it carries all of the container's annotations.
 func ReadState(r io.Reader) (State, error) {
 	var state State
-	data, err := readDocument(r, 0)
+	data, err := readDocument(r)
 	if err == nil {
 		err = decode(data, &state)
 	}

@@ -14,9 +14,7 @@ import (
 // valid value holds a quote, so those around the items of a list go too.
 func clean(value string) string {
 	const quotes = `"'“”‘’`
-	if strings.ContainsAny(value, quotes) {
-		value = strings.Join(strings.FieldsFunc(value, func(c rune) bool { return strings.ContainsRune(quotes, c) }), "")
-	}
+	value = strings.Join(strings.FieldsFunc(value, func(c rune) bool { return strings.ContainsRune(quotes, c) }), "")
 	return strings.TrimSpace(value)
 }
 

@@ -1,5 +1,5 @@
 // Package advice carries the command that cures an error along with that error,
-// so that gpuhook doctor can show the two apart.
+// so that gpuhook doctor can show the two apart. It holds only data.
 package advice
 
 // Error is a fault that one shell command cures.

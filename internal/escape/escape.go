@@ -1,4 +1,5 @@
 // Package escape makes text from an image safe to show in a terminal or a log.
+// It touches no file.
 package escape
 
 import (
@@ -12,19 +13,12 @@ import (
 // characters, changes of direction, and bytes that are not UTF-8.
 func Text(text string) string {
 	var out strings.Builder
-	for text != "" {
-		_, size := utf8.DecodeRuneInString(text)
-		out.WriteString(Character(text[:size]))
-		text = text[size:]
+	for character := range strings.SplitSeq(text, "") {
+		if r, _ := utf8.DecodeRuneInString(character); !unicode.IsPrint(r) || !utf8.ValidString(character) {
+			quoted := strconv.Quote(character)
+			character = quoted[1 : len(quoted)-1]
+		}
+		out.WriteString(character)
 	}
 	return out.String()
-}
-
-// Character is Text for one character, or for one byte that is not UTF-8.
-func Character(character string) string {
-	if r, _ := utf8.DecodeRuneInString(character); unicode.IsPrint(r) && utf8.ValidString(character) {
-		return character
-	}
-	quoted := strconv.Quote(character)
-	return quoted[1 : len(quoted)-1]
 }

@@ -13,7 +13,6 @@ import (
 	"hash/fnv"
 	"os"
 	"reflect"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -79,7 +78,7 @@ func (d Dir) Store(name, key string, v any) error {
 	}
 	data, err := encode(key, v)
 	if err == nil {
-		err = d.write(name, data)
+		err = d.within(name, true, func(dirfd int) error { return write(dirfd, name, data) })
 	}
 	if err != nil {
 		return fmt.Errorf("remember %s in %s: %w", name, d.Path, err)
@@ -105,12 +104,10 @@ func encode(key string, v any) ([]byte, error) {
 	return data, nil
 }
 
-var bootID = sync.OnceValues(func() ([]byte, error) { return os.ReadFile("/proc/sys/kernel/random/boot_id") })
-
 // scope returns the bytes that tie an entry to this boot, type and key, and the
 // time since boot, which counts suspends and which nobody can set.
 func scope(key string, t reflect.Type) ([]byte, time.Duration, error) {
-	boot, err := bootID()
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return nil, 0, err
 	}
@@ -118,8 +115,7 @@ func scope(key string, t reflect.Type) ([]byte, time.Duration, error) {
 	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &now); err != nil {
 		return nil, 0, os.NewSyscallError("clock_gettime", err)
 	}
-	prefix := append(make([]byte, 0, len(boot)+16+len(key)), boot...)
-	prefix = binary.BigEndian.AppendUint64(prefix, checksum(appendShape(make([]byte, 0, 512), t)))
+	prefix := binary.BigEndian.AppendUint64(boot, checksum(appendShape(nil, t)))
 	prefix = binary.BigEndian.AppendUint64(prefix, uint64(len(key)))
 	return append(prefix, key...), time.Duration(now.Nano()), nil
 }

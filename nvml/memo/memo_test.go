@@ -75,7 +75,7 @@ func TestBadEntryIsIgnoredAndReplaced(t *testing.T) {
 		"world-writable": func(f string) error { return os.Chmod(f, 0o602) },
 		"link":           func(f string) error { return errors.Join(os.Rename(f, f+"2"), os.Symlink(f+"2", f)) },
 		"fifo":           func(f string) error { return errors.Join(os.Remove(f), unix.Mkfifo(f, 0o600)) },
-		"folder deleted": func(f string) error { return os.RemoveAll(filepath.Dir(f)) },
+		"directory gone": func(f string) error { return os.RemoveAll(filepath.Dir(f)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			d, file := stored(t)

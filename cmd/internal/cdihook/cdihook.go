@@ -20,6 +20,7 @@ import (
 	"github.com/gpuhook/gpuhook/cmd/internal/logging"
 	"github.com/gpuhook/gpuhook/cmd/internal/version"
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/internal/hostfile"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -154,9 +155,5 @@ func share(hooks *specs.Hooks, args []string, own hook.Foreign) (hook.Foreign, e
 func sameInstallation(own, other string) bool {
 	own, _ = filepath.EvalSymlinks(own)
 	dir := filepath.Dir(own)
-	info, _ := os.Stat(other)
-	return slices.ContainsFunc([]string{own, filepath.Join(dir, spec.HookName), filepath.Join(dir, "gpuhook")}, func(file string) bool {
-		ours, _ := os.Stat(file)
-		return os.SameFile(info, ours)
-	})
+	return hostfile.Same(other, own) || hostfile.Same(other, filepath.Join(dir, spec.HookName)) || hostfile.Same(other, filepath.Join(dir, "gpuhook"))
 }

@@ -1,4 +1,4 @@
-// Package version holds the version that all four programs report.
+// Package version holds the version that all four programs report. It touches no file.
 package version
 
 // Version is set at link time by the Makefile. A plain "go build" leaves it at "devel".

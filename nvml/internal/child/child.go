@@ -5,7 +5,6 @@ package child
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,40 +24,42 @@ const (
 
 // Process is a running program. Stop must be called.
 type Process struct {
-	cmd            exec.Cmd
-	stdout, stderr *os.File
-	values         *json.Decoder
-	firstError     chan string
-	exited         chan struct{}
+	cmd    exec.Cmd
+	stdout *os.File
+	values *json.Decoder
+	// stderr may be read once exited is closed.
+	stderr head
+	exited chan struct{}
+}
+
+// head keeps the start of what is written to it.
+type head []byte
+
+func (h *head) Write(data []byte) (int, error) {
+	const most = 512
+	*h = append(*h, data[:min(len(data), most-len(*h))]...)
+	return len(data), nil
 }
 
 // Start runs argv in "/" with a fixed environment. It is killed if we die.
 func Start(argv ...string) (*Process, error) {
 	// The child gets pipes of its own: if it were stuck holding ours, it would hold up the runtime.
-	outR, outW, outErr := os.Pipe()
-	errR, errW, errErr := os.Pipe()
-	defer outW.Close()
-	defer errW.Close()
-	p := &Process{
-		cmd: exec.Cmd{
-			Path: argv[0], Args: argv, Dir: "/", Env: []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL=C"},
-			Stdout: outW, Stderr: errW, SysProcAttr: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
-		},
-		stdout: outR, stderr: errR, values: json.NewDecoder(io.LimitReader(outR, maxOutput)),
-		firstError: make(chan string, 1), exited: make(chan struct{}),
-	}
-	err := cmp.Or(outErr, errErr)
-	if err == nil {
-		started := make(chan error)
-		go p.run(started)
-		err = <-started
-	}
+	r, w, err := os.Pipe()
 	if err != nil {
-		outR.Close()
-		errR.Close()
 		return nil, err
 	}
-	go p.drainStderr()
+	defer w.Close()
+	p := &Process{stdout: r, values: json.NewDecoder(io.LimitReader(r, maxOutput)), exited: make(chan struct{})}
+	p.cmd = exec.Cmd{
+		Path: argv[0], Args: argv, Dir: "/", Env: []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL=C"},
+		Stdout: w, Stderr: &p.stderr, WaitDelay: grace / 2, SysProcAttr: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
+	}
+	started := make(chan error)
+	go p.run(started)
+	if err := <-started; err != nil {
+		r.Close()
+		return nil, err
+	}
 	return p, nil
 }
 
@@ -72,14 +73,6 @@ func (p *Process) run(started chan<- error) {
 		_ = p.cmd.Wait() // Next reports how it ended.
 		close(p.exited)
 	}
-}
-
-// drainStderr keeps the first line, which names the signal or missing symbol.
-func (p *Process) drainStderr() {
-	head, _ := io.ReadAll(io.LimitReader(p.stderr, 512))
-	line, _, _ := bytes.Cut(bytes.TrimSpace(head), []byte("\n"))
-	p.firstError <- string(line)
-	_, _ = io.Copy(io.Discard, p.stderr)
 }
 
 // Next decodes the next value. The error is os.ErrDeadlineExceeded if none came
@@ -98,12 +91,9 @@ func (p *Process) Next(v any, deadline time.Time) error {
 	if !p.wait() {
 		return errors.New("it closed its output")
 	}
-	select {
-	case line := <-p.firstError:
-		if line != "" {
-			return fmt.Errorf("%v: %s", p.cmd.ProcessState, line)
-		}
-	case <-time.After(grace):
+	// The first line names the signal or the missing symbol.
+	if line, _, _ := bytes.Cut(bytes.TrimSpace(p.stderr), []byte("\n")); len(line) > 0 {
+		return fmt.Errorf("%v: %s", p.cmd.ProcessState, line)
 	}
 	return fmt.Errorf("%v, with no answer", p.cmd.ProcessState)
 }
@@ -125,5 +115,4 @@ func (p *Process) Stop(finished bool) {
 		p.wait()
 	}
 	p.stdout.Close()
-	p.stderr.Close()
 }

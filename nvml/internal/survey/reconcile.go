@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/gpuhook/gpuhook/internal/timed"
 	"github.com/gpuhook/gpuhook/nvml"
 	"github.com/gpuhook/gpuhook/nvml/internal/procfs"
 )
@@ -72,24 +74,15 @@ func nameless(gpus []nvml.GPU, address string, order []string) int {
 
 // cards reads the GPUs' information files, giving up on those that block.
 func (h Host) cards(addresses []string, wait time.Duration) []procfs.Card {
-	type answer struct {
-		i    int
-		card procfs.Card
-	}
-	answers := make(chan answer, len(addresses))
-	cards := make([]procfs.Card, len(addresses))
+	cards := slices.Repeat([]procfs.Card{{Minor: -1}}, len(addresses))
+	var readers sync.WaitGroup
 	for i, address := range addresses {
-		cards[i].Minor = -1
-		go func() { answers <- answer{i, h.Proc.Card(address)} }()
+		readers.Go(func() {
+			if card, ok := timed.Call(wait, func() procfs.Card { return h.Proc.Card(address) }); ok {
+				cards[i] = card
+			}
+		})
 	}
-	timeout := time.After(wait)
-	for range addresses {
-		select {
-		case a := <-answers:
-			cards[a.i] = a.card
-		case <-timeout:
-			return cards
-		}
-	}
+	readers.Wait()
 	return cards
 }

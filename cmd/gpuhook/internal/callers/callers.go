@@ -10,7 +10,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,6 +17,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gpuhook/gpuhook/internal/cmdline"
+	"github.com/gpuhook/gpuhook/internal/hostfile"
 	"github.com/gpuhook/gpuhook/internal/symlink"
 )
 
@@ -70,7 +71,7 @@ func underContainerd(process string, seen map[[2]uint64]bool) (containers []Cont
 	}
 	seen[[2]uint64{st.Dev, st.Ino}] = true
 	engine := Docker
-	if namespace := flag(process, "-namespace"); !strings.HasPrefix(namespace, "moby") {
+	if namespace := cmdline.Value(list(process, "cmdline"), "-namespace"); !strings.HasPrefix(namespace, "moby") {
 		engine = "containerd, namespace " + namespace
 	}
 	searchPath := pathOf(process)
@@ -94,9 +95,10 @@ func underContainerd(process string, seen map[[2]uint64]bool) (containers []Cont
 }
 
 func underConmon(process string) Container {
+	args := list(process, "cmdline")
 	return Container{
-		Engine: "Podman or CRI-O", ID: flag(process, "-c", "--cid"), Name: flag(process, "-n", "--name"),
-		Runtime: flag(process, "-r", "--runtime"), searchPath: pathOf(process),
+		Engine: "Podman or CRI-O", ID: cmdline.Value(args, "-c", "--cid"), Name: cmdline.Value(args, "-n", "--name"),
+		Runtime: cmdline.Value(args, "-r", "--runtime"), searchPath: pathOf(process),
 	}
 }
 
@@ -142,34 +144,15 @@ func leadsThrough(file, program string) (passed bool) {
 	return passed
 }
 
-// flag returns the word after the first of a process's arguments that is one of names.
-func flag(process string, names ...string) string {
-	args := strings.Split(string(read(process+"/cmdline")), "\x00")
-	if i := slices.IndexFunc(args, func(arg string) bool { return slices.Contains(names, arg) }); i >= 0 && i+1 < len(args) {
-		return args[i+1]
-	}
-	return ""
+// list returns a process's arguments or its environment, from the file of that name.
+func list(process, name string) []string {
+	return strings.Split(string(read(process+"/"+name)), "\x00")
 }
 
-func pathOf(process string) string {
-	for variable := range strings.SplitSeq(string(read(process+"/environ")), "\x00") {
-		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
-			return value
-		}
-	}
-	return ""
-}
+func pathOf(process string) string { return cmdline.Value(list(process, "environ"), "PATH") }
 
-// read returns the start of a regular file, or nothing. It opens no device and waits for no pipe.
+// read returns the start of a regular file, or nothing, since a process can end at any time.
 func read(name string) []byte {
-	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	f, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
-	if err != nil {
-		return nil
-	}
-	defer f.Close()
-	data, _ := io.ReadAll(io.LimitReader(f, maxFile)) // A process can end at any time.
+	data, _ := hostfile.Read(name, maxFile)
 	return data
 }

@@ -16,6 +16,7 @@ import (
 	cdispec "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/internal/hostfile"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -75,12 +76,7 @@ func Encode(host *hook.CDI, format string) ([]byte, error) {
 // engines must be able to read it, whatever the umask.
 func Write(file string, data []byte) error {
 	dir := filepath.Dir(file)
-	_, err := os.Stat(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = os.MkdirAll(dir, 0o755); err == nil {
-			err = os.Chmod(dir, 0o755)
-		}
-	}
+	err := hostfile.MakeDirs(dir)
 	if info, missing := os.Stat(file); missing == nil && !info.Mode().IsRegular() {
 		err = errors.New("not a regular file")
 	}

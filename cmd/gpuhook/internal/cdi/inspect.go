@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -18,6 +19,7 @@ import (
 	cdispec "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/internal/hostfile"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -74,11 +76,7 @@ func Inspect(host *hook.Host, dirs []string) []Status {
 
 // Others returns the files in Dirs, other than file, that define Kind.
 func Others(file string) []string {
-	own, _ := os.Stat(file)
-	return slices.DeleteFunc(specsOfKind(Dirs()), func(other string) bool {
-		info, _ := os.Stat(other)
-		return os.SameFile(own, info)
-	})
+	return slices.DeleteFunc(specsOfKind(Dirs()), func(other string) bool { return hostfile.Same(file, other) })
 }
 
 // specsOfKind lists the files in dirs that define Kind. That includes files that
@@ -90,11 +88,10 @@ func specsOfKind(dirs []string) []string {
 		entries, _ := os.ReadDir(dir) // Engines pass over a directory that they cannot read.
 		for _, entry := range entries {
 			file := filepath.Join(dir, entry.Name())
-			info, err := os.Stat(file)
-			if ext := filepath.Ext(file); ext != ".json" && ext != ".yaml" || err != nil || !info.Mode().IsRegular() {
+			if ext := filepath.Ext(file); ext != ".json" && ext != ".yaml" {
 				continue
 			}
-			data, _ := os.ReadFile(file)
+			data, _ := hostfile.Read(file, math.MaxInt64)
 			var head struct{ Kind string }
 			if err := yaml.Unmarshal(data, &head); head.Kind == Kind || err != nil && kindLine.Match(data) {
 				files = append(files, file)

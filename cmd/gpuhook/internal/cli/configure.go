@@ -25,12 +25,7 @@ are those of the rootless engine.`,
   gpuhook configure docker --config /etc/docker/daemon.json --dry-run
   gpuhook configure podman`,
 		ValidArgs: engineNames(),
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if req.Engine, err = engineArgument(args); err != nil {
-				return err
-			}
-			return configure(cmd, req)
-		},
+		RunE:      func(cmd *cobra.Command, args []string) error { return configure(cmd, args, req) },
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&req.Config, "config", "", "the engine's `FILE` to edit, instead of the usual one")
@@ -39,7 +34,10 @@ are those of the rootless engine.`,
 	return cmd
 }
 
-func configure(cmd *cobra.Command, req engines.Request) error {
+func configure(cmd *cobra.Command, args []string, req engines.Request) (err error) {
+	if req.Engine, err = engineArgument(args); err != nil {
+		return err
+	}
 	if err := editEngines(cmd, req.DryRun, func(h engines.Host) (engines.Report, error) { return h.Configure(req) }); err != nil {
 		return err
 	}

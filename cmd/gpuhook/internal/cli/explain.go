@@ -14,10 +14,11 @@ import (
 )
 
 type explainFlags struct {
-	bundle, container, via, shmSize string
-	pid                             int
-	image                           explain.Image
-	asJSON                          bool
+	bundle, container, shmSize string
+	via                        explain.EntryPoint
+	pid                        int
+	image                      explain.Image
+	asJSON                     bool
 }
 
 func explainCommand() *cobra.Command {
@@ -35,16 +36,8 @@ never got its GPUs or has lost them. A warning does not change it.`,
   sudo gpuhook explain --bundle /run/bundles/job
   gpuhook explain --rootfs ./rootfs -e NVIDIA_VISIBLE_DEVICES=0 --user 1000
   sudo gpuhook explain --pid 4242 --json | jq .loader`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return usageErrorf("say what %q is: put --container, --pid, --bundle or --rootfs before it", args[0])
-			}
-			return nil
-		},
+		Args: f.check,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := f.check(cmd); err != nil {
-				return err
-			}
 			result, err := f.run(cmd)
 			if err != nil {
 				return errors.New(spec.Printable(err.Error()))
@@ -62,12 +55,15 @@ never got its GPUs or has lost them. A warning does not change it.`,
 	flags.StringVarP(&f.image.User, "user", "u", "", "with --rootfs: the `USER`[:GROUP], by name or number")
 	flags.BoolVar(&f.image.ReadOnly, "read-only", false, "with --rootfs: the root is read-only")
 	flags.StringVar(&f.shmSize, "shm-size", "64m", "with --rootfs: the `SIZE` of /dev/shm")
-	flags.StringVar(&f.via, "via", "", "plan for the `DOOR` shim or hook; by default, what the bundle shows")
+	flags.StringVar((*string)(&f.via), "via", "", "plan for the `DOOR` shim or hook; by default, what the bundle shows")
 	flags.BoolVar(&f.asJSON, "json", false, "print JSON")
 	return cmd
 }
 
-func (f *explainFlags) check(cmd *cobra.Command) (err error) {
+func (f *explainFlags) check(cmd *cobra.Command, args []string) (err error) {
+	if len(args) > 0 {
+		return usageErrorf("say what %q is: put --container, --pid, --bundle or --rootfs before it", args[0])
+	}
 	subjects := 0
 	for _, given := range []bool{f.bundle != "", f.image.Rootfs != "", f.container != "", f.pid > 0} {
 		if given {
@@ -90,9 +86,9 @@ func (f *explainFlags) check(cmd *cobra.Command) (err error) {
 	if f.image.ShmSize, err = units.RAMInBytes(f.shmSize); err != nil {
 		return usageErrorf("--shm-size %q is not a size such as 2g", f.shmSize)
 	}
-	switch via := explain.EntryPoint(f.via); {
-	case via == "":
-	case via != explain.Shim && via != explain.Hook:
+	switch {
+	case f.via == "":
+	case f.via != explain.Shim && f.via != explain.Hook:
 		return usageErrorf("--via %q is neither shim nor hook", f.via)
 	case f.bundle == "" && f.image.Rootfs == "":
 		return usageErrorf("--via goes only with --bundle or --rootfs")
@@ -103,9 +99,9 @@ func (f *explainFlags) check(cmd *cobra.Command) (err error) {
 func (f *explainFlags) run(cmd *cobra.Command) (*explain.Result, error) {
 	switch {
 	case f.bundle != "":
-		return explain.Bundle(f.bundle, explain.EntryPoint(f.via))
+		return explain.Bundle(f.bundle, f.via)
 	case f.image.Rootfs != "":
-		return explain.Rootfs(f.image, explain.EntryPoint(f.via))
+		return explain.Rootfs(f.image, f.via)
 	case f.container != "":
 		return explain.Container(cmd.Context(), f.container)
 	}

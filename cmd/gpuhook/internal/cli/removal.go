@@ -15,6 +15,7 @@ import (
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/callers"
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/daemon"
+	"github.com/gpuhook/gpuhook/internal/timed"
 )
 
 // removalTimeout is how long a hung file system, or a hung dockerd, can delay a removal.
@@ -25,28 +26,24 @@ func warnOfContainersCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "warn-of-containers PROGRAM", Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			found := make(chan []callers.Container, 1)
-			go func() { found <- callers.Of(args[0]) }()
-			select {
-			case containers := <-found:
-				addDockerNames(cmd.Context(), containers)
-				warnOfContainers(cmd.ErrOrStderr(), args[0], containers)
-				return nil
-			case <-time.After(removalTimeout):
+			containers, inTime := timed.Call(removalTimeout, func() []callers.Container { return callers.Of(args[0]) })
+			if !inTime {
 				return fmt.Errorf("find the running containers that need %s: no result in %v", args[0], removalTimeout)
 			}
+			addDockerNames(cmd.Context(), containers)
+			warnOfContainers(cmd.ErrOrStderr(), args[0], containers)
+			return nil
 		},
 	}
 }
 
 func addDockerNames(ctx context.Context, containers []callers.Container) {
-	docker, err := daemon.FindDocker()
-	if err != nil || !slices.ContainsFunc(containers, func(c callers.Container) bool { return c.Engine == callers.Docker }) {
+	if !slices.ContainsFunc(containers, func(c callers.Container) bool { return c.Engine == callers.Docker }) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
 	defer cancel()
-	names, _ := docker.Names(ctx) // Without the daemon, the IDs will do.
+	names, _ := daemon.FindDocker().Names(ctx) // Without the daemon, the IDs will do.
 	for i, c := range containers {
 		containers[i].Name = cmp.Or(names[c.ID], c.Name)
 	}

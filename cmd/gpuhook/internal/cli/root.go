@@ -24,10 +24,8 @@ func Run(argv []string, stdout, stderr io.Writer) int {
 	return execute(commandNamed(filepath.Base(argv[0])), argv[1:], stdout, stderr)
 }
 
-// Tree returns gpuhook's commands, for generating their manual.
-func Tree() *cobra.Command { return rootCommand() }
-
-func rootCommand() *cobra.Command {
+// Tree returns gpuhook's commands.
+func Tree() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "gpuhook",
 		Short: "Set up and inspect a host for NVIDIA GPU containers",

@@ -34,7 +34,7 @@ func TestExitStatusAndMessage(t *testing.T) {
 }
 
 func TestEveryCommandHasHelpWithExamples(t *testing.T) {
-	walk(rootCommand(), func(cmd *cobra.Command) {
+	walk(Tree(), func(cmd *cobra.Command) {
 		if !cmd.Hidden && (cmd.Short == "" || cmd.Example == "") {
 			t.Errorf("%s needs both Short and Example", cmd.CommandPath())
 		}

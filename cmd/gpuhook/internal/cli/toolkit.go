@@ -20,7 +20,7 @@ func commandNamed(name string) *cobra.Command {
 	case "nvidia-ctk":
 		root = ctkCommand()
 	default:
-		return rootCommand()
+		return Tree()
 	}
 	// Not a version template: text/template makes the linker keep every method of every library.
 	if root.Flags().Lookup("version") == nil {

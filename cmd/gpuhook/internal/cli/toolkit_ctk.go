@@ -35,17 +35,25 @@ func ctkCommand() *cobra.Command {
 	return root
 }
 
-// onlyValues adds a flag that gpuhook accepts where it asks for what gpuhook
-// does anyway, and returns the check.
-func onlyValues(cmd *cobra.Command, name, instead string, values ...string) func() error {
-	given := cmd.Flags().StringSlice(name, nil, "only "+strings.Join(values, " or ")+" is supported")
-	return func() error {
-		for _, value := range *given {
-			if !slices.Contains(values, value) {
-				return unsupported(fmt.Sprintf("--%s=%s", name, value), instead)
+// restricted is a flag that gpuhook accepts only with values that ask for what it does anyway.
+type restricted struct {
+	name, instead string
+	values        []string
+}
+
+// restrict adds flags to a command, and makes it check them before it runs.
+func restrict(cmd *cobra.Command, flags []restricted) {
+	for _, flag := range slices.Backward(flags) {
+		given := cmd.Flags().StringSlice(flag.name, nil, "only "+strings.Join(flag.values, " or ")+" is supported")
+		next := cmd.RunE
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			for _, value := range *given {
+				if !slices.Contains(flag.values, value) {
+					return unsupported(fmt.Sprintf("--%s=%s", flag.name, value), flag.instead)
+				}
 			}
+			return next(cmd, args)
 		}
-		return nil
 	}
 }
 
@@ -64,18 +72,12 @@ func ctkConfigureCommand() *cobra.Command {
 		Short:   `Add the runtime "nvidia" to an engine's settings`,
 		Example: "  sudo nvidia-ctk runtime configure --runtime=containerd --set-as-default",
 		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return configure(cmd, []string{engine}, req) },
 	}
-	checkMode := onlyValues(cmd, "config-mode", `for a hooks.d entry, run "gpuhook configure podman"`, "config-file", "config")
-	checkSource := onlyValues(cmd, "config-source", "the engine's file is read", "file")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if err := cmp.Or(checkMode(), checkSource()); err != nil {
-			return err
-		}
-		if req.Engine, err = engineArgument([]string{engine}); err != nil {
-			return err
-		}
-		return configure(cmd, req)
-	}
+	restrict(cmd, []restricted{
+		{"config-mode", `for a hooks.d entry, run "gpuhook configure podman"`, []string{"config-file", "config"}},
+		{"config-source", "the engine's file is read", []string{"file"}},
+	})
 	aliases(cmd, map[string]string{
 		"nvidia-runtime-path": "runtime-path", "nvidia-set-as-default": "set-as-default", "cdi.enable": "cdi.enabled", "enable-cdi": "cdi.enabled",
 	})
@@ -96,22 +98,13 @@ func ctkGenerateCommand() *cobra.Command {
 	cmd.Example = "  sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
 	aliases(cmd, map[string]string{"discovery-mode": "mode", "cdi-vendor": "vendor", "cdi-class": "class"})
 	const atStart = "the driver is found when a container starts, so set this under [driver] in /etc/gpuhook/config.toml"
-	checks := []func() error{
-		onlyValues(cmd, "mode", "leave it out: the kind of host is detected", "auto", "nvml", "wsl", "csv"),
-		onlyValues(cmd, "device-name-strategy", "every device is named by index and by UUID", "index", "uuid"),
-		onlyValues(cmd, "vendor", "the kind is always nvidia.com/gpu", "nvidia.com"),
-		onlyValues(cmd, "class", "the kind is always nvidia.com/gpu", "gpu"),
-		onlyValues(cmd, "driver-root", atStart, "/"),
-		onlyValues(cmd, "dev-root", atStart, "/"),
-	}
-	generate := cmd.RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		for _, check := range checks {
-			if err := check(); err != nil {
-				return err
-			}
-		}
-		return generate(cmd, args)
-	}
+	restrict(cmd, []restricted{
+		{"mode", "leave it out: the kind of host is detected", []string{"auto", "nvml", "wsl", "csv"}},
+		{"device-name-strategy", "every device is named by index and by UUID", []string{"index", "uuid"}},
+		{"vendor", "the kind is always nvidia.com/gpu", []string{"nvidia.com"}},
+		{"class", "the kind is always nvidia.com/gpu", []string{"gpu"}},
+		{"driver-root", atStart, []string{"/"}},
+		{"dev-root", atStart, []string{"/"}},
+	})
 	return cmd
 }

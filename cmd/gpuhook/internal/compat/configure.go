@@ -24,11 +24,11 @@ type Request struct {
 	MIGConfig, MIGMonitor, IMEXChannels []string
 }
 
-// Grant returns the devices. The list is never empty, so that the image's environment selects no device.
-func (r Request) Grant() []string { return append([]string{"none"}, r.Devices...) }
+// grant returns the devices. The list is never empty, so that the image's environment selects no device.
+func (r Request) grant() []string { return append([]string{"none"}, r.Devices...) }
 
-// Env returns the rest of the request as the variables that a container would set.
-func (r Request) Env(allowed []string) []string {
+// env returns the rest of the request as the variables that a container would set.
+func (r Request) env(allowed []string) []string {
 	capabilities := r.Capabilities
 	// ctr passes every flag that it knows, by which it means "all".
 	if !slices.ContainsFunc(spec.Capabilities(), func(name string) bool { return name != "ngx" && !slices.Contains(capabilities, name) }) {
@@ -53,10 +53,10 @@ func (r Request) Env(allowed []string) []string {
 func Plan(host *hook.Host, r Request) (*hook.Diagnosis, error) {
 	b, err := spec.NewBundle(&specs.Spec{
 		Process: &specs.Process{
-			Env:          r.Env(host.Settings.Request.AllowedCapabilities),
+			Env:          r.env(host.Settings.Request.AllowedCapabilities),
 			Capabilities: &specs.LinuxCapabilities{Bounding: []string{"CAP_SYS_ADMIN"}},
 		},
-		Hooks: &specs.Hooks{CreateRuntime: []specs.Hook{spec.Hook(spec.HookName, spec.CreateRuntime, r.Grant())}},
+		Hooks: &specs.Hooks{CreateRuntime: []specs.Hook{spec.Hook(spec.HookName, spec.CreateRuntime, r.grant())}},
 	})
 	if err != nil {
 		return nil, err
@@ -76,7 +76,7 @@ func Configure(host *hook.Host, r Request, rootfs string, pid int) (*hook.Plan, 
 	policy := &host.Settings.Request
 	// The planner reads this copy; the process's own environment stays as it is.
 	process := bundle.Config.Process
-	process.Env = append(process.Env, r.Env(policy.AllowedCapabilities)...)
+	process.Env = append(process.Env, r.env(policy.AllowedCapabilities)...)
 	if len(r.Requirements) > 0 {
 		policy.CheckRequirements = true
 	}
@@ -84,7 +84,7 @@ func Configure(host *hook.Host, r Request, rootfs string, pid int) (*hook.Plan, 
 		// The list is now the caller's, and the grant decides all other devices.
 		policy.Environment = spec.TrustAlways
 	}
-	return host.Prepare(hook.Container{Bundle: bundle, PID: pid, Grant: r.Grant()})
+	return host.Prepare(hook.Container{Bundle: bundle, PID: pid, Grant: r.grant()})
 }
 
 // findBundle finds the spec that the caller does not pass. Runtimes run hooks

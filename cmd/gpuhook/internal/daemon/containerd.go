@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/defaults"
@@ -20,14 +19,13 @@ import (
 type Containerd struct{ Socket }
 
 // FindContainerd honours CONTAINERD_ADDRESS, and else knows the sockets of containerd and of k3s.
-func FindContainerd() (Containerd, error) {
-	socket, err := findSocket("CONTAINERD_ADDRESS", defaults.DefaultAddress, "/run/k3s/containerd/containerd.sock")
-	return Containerd{socket}, err
+func FindContainerd() Containerd {
+	return Containerd{findSocket("CONTAINERD_ADDRESS", defaults.DefaultAddress, "/run/k3s/containerd/containerd.sock")}
 }
 
 func (c Containerd) connect(ctx context.Context) (*containerd.Client, error) {
 	// The client waits for a missing socket to appear, and its errors hide the errno.
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.Path)
+	conn, err := c.dial(ctx)
 	if err != nil {
 		return nil, c.dialError(err)
 	}

@@ -3,9 +3,11 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -42,6 +44,8 @@ type Socket struct {
 	Path string
 	// Variable is the one that named it, if any did.
 	Variable string
+	// remote is set if Variable names no local socket. Every question then fails with it.
+	remote error
 }
 
 // Rootless reports whether the socket is in the calling user's runtime directory.
@@ -59,27 +63,36 @@ func RuntimeDir() string {
 
 // findSocket returns what variable names, else the first of paths that
 // exists, else the first.
-func findSocket(variable string, paths ...string) (Socket, error) {
+func findSocket(variable string, paths ...string) Socket {
 	if value := os.Getenv(variable); value != "" {
 		path := strings.TrimPrefix(value, "unix://")
 		if !filepath.IsAbs(path) {
 			// The value is left out, as an address may hold a password.
-			return Socket{}, fmt.Errorf("%s %w", variable, ErrRemote)
+			return Socket{Variable: variable, remote: fmt.Errorf("%s %w", variable, ErrRemote)}
 		}
-		return Socket{filepath.Clean(path), variable}, nil
+		return Socket{Path: filepath.Clean(path), Variable: variable}
 	}
 	for _, path := range paths {
 		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-			return Socket{Path: path}, nil
+			return Socket{Path: path}
 		}
 	}
-	return Socket{Path: paths[0]}, nil
+	return Socket{Path: paths[0]}
+}
+
+func (s Socket) dial(ctx context.Context) (net.Conn, error) {
+	if s.remote != nil {
+		return nil, s.remote
+	}
+	return new(net.Dialer).DialContext(ctx, "unix", s.Path)
 }
 
 // dialError tells a daemon that is down from one that we may not ask.
 func (s Socket) dialError(err error) error {
 	errno, ok := errors.AsType[unix.Errno](err)
 	switch {
+	case s.remote != nil:
+		return s.remote
 	case !ok:
 	case errno == unix.ENOENT || errno == unix.ECONNREFUSED:
 		err = ErrNotRunning

@@ -22,15 +22,12 @@ var errNotFound = errors.New("not found")
 type Docker struct{ Socket }
 
 // FindDocker honours DOCKER_HOST. A plain user's own daemon comes before the system's.
-func FindDocker() (Docker, error) {
-	paths := []string{"/var/run/docker.sock"}
-	if own := RuntimeDir() + "/docker.sock"; os.Geteuid() != 0 {
-		if _, err := os.Stat(own); err == nil {
-			paths = []string{own}
-		}
+func FindDocker() Docker {
+	path, own := "/var/run/docker.sock", RuntimeDir()+"/docker.sock"
+	if _, err := os.Stat(own); err == nil && os.Geteuid() != 0 {
+		path = own
 	}
-	socket, err := findSocket("DOCKER_HOST", paths...)
-	return Docker{socket}, err
+	return Docker{findSocket("DOCKER_HOST", path)}
 }
 
 // Info asks for the daemon's configuration.
@@ -84,9 +81,7 @@ func (d Docker) get(ctx context.Context, path string, answer any) error {
 	// Whatever the URL or a redirect says, this transport reaches only the socket.
 	client := http.Client{Transport: &http.Transport{
 		DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", d.Path)
-		},
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return d.dial(ctx) },
 	}}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://docker"+path, nil)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/page"
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/internal/timed"
 )
 
 // Result is the JSON that docs/troubleshooting.md describes.
@@ -45,7 +46,6 @@ type checker struct {
 
 	mu       sync.Mutex
 	findings []finding
-	done     bool
 }
 
 func (c *checker) add(level page.Level, check, fix, format string, args ...any) {
@@ -82,7 +82,6 @@ func checkers() []*checker {
 
 // Run makes every check, and returns within timeout.
 func Run(ctx context.Context, timeout time.Duration) *Result {
-	deadline := time.After(timeout)
 	// NVML and the daemons get a shorter timeout, which leaves time to say which of them hangs.
 	innerTimeout := max(timeout/2, timeout-3*time.Second)
 	ctx, cancel := context.WithTimeout(ctx, innerTimeout)
@@ -99,33 +98,28 @@ func Run(ctx context.Context, timeout time.Duration) *Result {
 	var group sync.WaitGroup
 	for _, c := range all {
 		group.Go(func() {
-			c.host, c.settingsError = load()
-			c.run(c, ctx)
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			c.done = true
+			_, inTime := timed.Call(timeout, func() any {
+				c.host, c.settingsError = load()
+				c.run(c, ctx)
+				return nil
+			})
+			if !inTime {
+				c.fail(c.check, c.ifStuck, "this check did not end within %v; --timeout gives it longer", timeout)
+			}
 		})
 	}
-	finished := make(chan struct{})
-	go func() {
-		group.Wait()
-		close(finished)
-	}()
-	select {
-	case <-finished:
-	case <-deadline:
-	}
+	group.Wait()
 
 	r := &Result{Version: 1, Findings: []finding{}, Unseen: []finding{}}
 	for _, c := range all {
-		r.collect(c, timeout)
+		r.collect(c)
 	}
 	order := []page.Level{page.Error, page.Warning, page.OK}
 	slices.SortStableFunc(r.Findings, func(a, b finding) int { return cmp.Compare(slices.Index(order, a.Level), slices.Index(order, b.Level)) })
 	return r
 }
 
-func (r *Result) collect(c *checker, timeout time.Duration) {
+func (r *Result) collect(c *checker) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, f := range c.findings {
@@ -134,9 +128,6 @@ func (r *Result) collect(c *checker, timeout time.Duration) {
 		} else {
 			r.Findings = append(r.Findings, f)
 		}
-	}
-	if !c.done {
-		r.Findings = append(r.Findings, finding{page.Error, c.check, fmt.Sprintf("this check did not end within %v; --timeout gives it longer", timeout), c.ifStuck})
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/page"
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/internal/hostfile"
 	"github.com/gpuhook/gpuhook/nvml"
 )
 
@@ -164,9 +165,7 @@ func (c *checker) checkDevChar(nodes []hook.Node) {
 	commands := []string{"sudo mkdir -p /dev/char"}
 	for _, n := range nodes {
 		link := fmt.Sprintf("/dev/char/%d:%d", n.Major, n.Minor)
-		linked, _ := os.Stat(link)
-		node, _ := os.Stat(n.HostPath)
-		if !os.SameFile(linked, node) {
+		if !hostfile.Same(link, n.HostPath) {
 			commands = append(commands, "sudo ln -sfn "+quote(n.HostPath)+" "+link)
 		}
 	}

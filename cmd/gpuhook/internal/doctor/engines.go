@@ -19,8 +19,9 @@ type engine struct {
 	name string
 	// rootless is set if it is the calling user's own.
 	rootless bool
-	// files is nil if they could not be read.
-	files *engines.Status
+	// files is empty unless readable is set.
+	files    engines.Status
+	readable bool
 }
 
 func (e *engine) sudo(command string) string {
@@ -66,7 +67,7 @@ func (c *checker) readEngine(name engines.Engine, rootless bool) *engine {
 		e.fail(e.name, edit(host.ConfigFile(name)), "its settings are malformed: %v", err)
 		return e
 	}
-	e.files = &files
+	e.files, e.readable = files, true
 	for _, entry := range files.Runtimes {
 		switch {
 		case entry.Ours && entry.Missing:
@@ -92,11 +93,9 @@ func (c *checker) readEngine(name engines.Engine, rootless bool) *engine {
 
 // checkRegistered judges an engine by its files alone.
 func (e *engine) checkRegistered() {
-	if e.files == nil {
-		return
-	}
 	ours := slices.DeleteFunc(slices.Concat(e.files.Runtimes, e.files.Hooks), func(entry engines.Entry) bool { return !entry.Ours })
 	switch {
+	case !e.readable:
 	case len(ours) == 0:
 		e.reportUnregistered()
 	case !ours[0].Missing:
@@ -130,45 +129,36 @@ func found(program string, socket daemon.Socket) bool {
 }
 
 func (c *checker) checkDocker(ctx context.Context) {
-	docker, err := daemon.FindDocker()
-	if err == nil && !found("dockerd", docker.Socket) {
+	docker := daemon.FindDocker()
+	if !found("dockerd", docker.Socket) {
 		return
 	}
 	e := c.readEngine(engines.Docker, docker.Rootless())
-	var info daemon.Info
-	if err == nil {
-		info, err = docker.Info(ctx)
-	}
-	if err != nil {
-		e.checkRegistered()
+	if info, err := docker.Info(ctx); err != nil {
 		e.reportNoAnswer(ctx, err)
-		return
+	} else {
+		e.checkLoaded(info)
 	}
-	e.checkLoaded(info)
 }
 
 func (c *checker) checkContainerd(ctx context.Context) {
-	containerd, err := daemon.FindContainerd()
-	if err == nil && !found("containerd", containerd.Socket) {
+	containerd := daemon.FindContainerd()
+	if !found("containerd", containerd.Socket) {
 		return
 	}
 	e := c.readEngine(engines.Containerd, containerd.Rootless())
-	var info daemon.Info
-	if err == nil {
-		info, err = containerd.Info(ctx)
-	}
-	registered := e.files != nil && e.files.Registered()
+	info, err := containerd.Info(ctx)
+	registered := e.files.Registered()
 	// Docker brings a containerd, but names the runtime for each container itself.
 	forDocker := !registered && findProgram("dockerd") != "" && findProgram("kubelet") == "" && containerd.Variable == ""
-	switch disabled := e.files != nil && e.files.CRIDisabled; {
+	switch {
 	case forDocker && (err == nil || errors.Is(err, daemon.ErrNotRunning) || errors.Is(err, fs.ErrPermission)):
 		e.ok(e.name, "gpuhook is not registered with it, which Docker does not need")
 	case err != nil:
-		e.checkRegistered()
 		e.reportNoAnswer(ctx, err)
 	case info.Runtimes != nil:
 		e.checkLoaded(info)
-	case registered && disabled:
+	case registered && e.files.CRIDisabled:
 		e.warn(e.name, edit(e.files.Files[0]), "gpuhook is registered, but only the CRI plugin reads that, and disabled_plugins lists it")
 	case registered:
 		e.fail(e.name, e.systemctl("restart"), "gpuhook is registered, but the running containerd %s has no CRI plugin; `ctr plugins ls` says why", info.Version)
@@ -177,7 +167,9 @@ func (c *checker) checkContainerd(ctx context.Context) {
 	}
 }
 
+// reportNoAnswer judges an engine by its files, and says why its daemon could not be asked.
 func (e *engine) reportNoAnswer(ctx context.Context, err error) {
+	e.checkRegistered()
 	switch {
 	case errors.Is(err, daemon.ErrNotRunning), errors.Is(err, daemon.ErrRemote), errors.Is(err, fs.ErrPermission):
 		e.unseen(e.name, "what its daemon has loaded: %v", err)
@@ -191,12 +183,8 @@ func (e *engine) reportNoAnswer(ctx context.Context, err error) {
 // checkLoaded compares the files with what the daemon runs with. The daemon
 // decides, since it may have been given other files or flags.
 func (e *engine) checkLoaded(info daemon.Info) {
-	var written []engines.Entry
-	if e.files != nil {
-		written = slices.DeleteFunc(slices.Clone(e.files.Runtimes), func(entry engines.Entry) bool { return !entry.Ours || entry.Missing })
-	}
-	for _, entry := range written {
-		if info.Runtimes[entry.Name].Program != entry.Program {
+	for _, entry := range e.files.Runtimes {
+		if entry.Ours && !entry.Missing && info.Runtimes[entry.Name].Program != entry.Program {
 			e.fail(e.name, e.systemctl("restart"), "the runtime %s is in %s, but the running daemon has not loaded it", entry.Name, entry.File)
 			return
 		}
@@ -210,7 +198,7 @@ func (e *engine) checkLoaded(info daemon.Info) {
 	usual := info.Runtimes[info.Default]
 	e.ok("cgroup", "%s uses the cgroup driver %s", e.name, cmp.Or(usual.CgroupDriver, "of its runtime"))
 	if len(loaded) == 0 {
-		if e.files == nil || !e.files.Registered() {
+		if !e.files.Registered() {
 			e.reportUnregistered()
 		}
 		return
@@ -219,7 +207,7 @@ func (e *engine) checkLoaded(info daemon.Info) {
 	case usual.CgroupDriver != "" && ours.CgroupDriver != usual.CgroupDriver:
 		e.fail("cgroup", e.configure(), "%s's runtime %s uses the cgroup driver %s, but %s uses %s, so its pods will crash",
 			e.name, loaded[0], ours.CgroupDriver, info.Default, usual.CgroupDriver)
-	case e.files != nil && e.files.IsDefault() && e.files.Default != info.Default:
+	case e.files.IsDefault() && e.files.Default != info.Default:
 		e.fail(e.name, e.systemctl("restart"), "%s is the default runtime in its settings, but the running daemon still uses %s", e.files.Default, info.Default)
 	default:
 		e.ok(e.name, "the running daemon, %s, has loaded the runtime %s; its default is %s", info.Version, loaded[0], info.Default)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/cdi"
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/internal/hostfile"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -175,12 +176,10 @@ const compatPackage = "gpuhook-nvidia-compat"
 
 // isOurs reports whether a file is one of gpuhook's programs, under whatever name.
 func (c *checker) isOurs(file string) bool {
-	info, _ := os.Stat(file)
 	resolved, _ := filepath.EvalSymlinks(file)
 	return slices.ContainsFunc(append(programs[:], "gpuhook"), func(name string) bool {
 		own, _ := c.host.Program(name)
-		ownInfo, _ := os.Stat(own)
-		return filepath.Base(resolved) == name || os.SameFile(info, ownInfo)
+		return filepath.Base(resolved) == name || hostfile.Same(file, own)
 	})
 }
 

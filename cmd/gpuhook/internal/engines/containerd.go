@@ -174,8 +174,8 @@ func (c containerdFiles) lastWithSection() int {
 }
 
 // criDisabled returns the file that turns the CRI plugin off, if one does.
-func (c containerdFiles) criDisabled() string {
-	for _, l := range c.layers {
+func (ls layers) criDisabled() string {
+	for _, l := range ls {
 		for _, plugin := range stringsOf(l.Get(key{"disabled_plugins"})) {
 			if plugin == criVersion1 || plugin == criVersion2 || plugin == criVersion3 {
 				return l.path

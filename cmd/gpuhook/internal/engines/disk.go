@@ -3,7 +3,6 @@ package engines
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gpuhook/gpuhook/internal/hostfile"
 	"github.com/gpuhook/gpuhook/internal/symlink"
 )
 
@@ -20,20 +20,11 @@ const maxFileSize = 4 << 20
 
 // readFile returns nil for a missing file, and never for an empty one.
 func readFile(path string) ([]byte, error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0) // a FIFO must not block
-	if errors.Is(err, fs.ErrNotExist) {
+	data, err := hostfile.Read(path, maxFileSize+1)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	if info, err := f.Stat(); err != nil {
-		return nil, err
-	} else if !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("read %s: not a regular file", path)
-	}
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if len(data) > maxFileSize {
+	case len(data) > maxFileSize:
 		return nil, fmt.Errorf("read %s: larger than %d MiB, so not a file of settings", path, maxFileSize>>20)
 	}
 	return data, err
@@ -139,26 +130,6 @@ func remove(path string) error {
 	return os.Remove(path)
 }
 
-// makeDirs creates dir and its parents whatever the umask, since rootless engines must read what root writes.
-func makeDirs(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := makeDirs(filepath.Dir(dir)); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o755); errors.Is(err, fs.ErrExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	info, err := os.Stat(dir)
-	if err != nil {
-		return err
-	}
-	return os.Chmod(dir, info.Mode()|0o755)
-}
-
 // lock waits until no other run is writing. The kernel releases the lock of a
 // killed run. Unlocking removes the state directory if it is empty.
 func (h Host) lock() (unlock func(), err error) {
@@ -180,26 +151,17 @@ func (h Host) lock() (unlock func(), err error) {
 }
 
 func (h Host) lockStateDir() (*os.File, error) {
-	if err := makeDirs(filepath.Dir(h.StateDir)); err != nil {
+	if err := hostfile.MakeDirs(filepath.Dir(h.StateDir)); err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(h.StateDir, 0o700); err != nil {
-		return nil, err
-	}
-	dir, err := os.Open(h.StateDir)
+	dir, err := hostfile.LockDir(h.StateDir, 0o700)
 	if err != nil {
 		return nil, err
 	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(dir.Fd()), unix.LOCK_EX)
+	held, _ := dir.Stat()
+	if named, _ := os.Stat(h.StateDir); !os.SameFile(held, named) {
+		dir.Close()
+		return nil, fs.ErrNotExist
 	}
-	if err == nil {
-		held, _ := dir.Stat()
-		if named, _ := os.Stat(h.StateDir); os.SameFile(held, named) {
-			return dir, nil
-		}
-		err = fs.ErrNotExist
-	}
-	dir.Close()
-	return nil, err
+	return dir, nil
 }

@@ -93,8 +93,9 @@ func (p *plan) dropInLayers(s site) (layers, error) {
 
 func (l layer) hooksKey() key { return l.section.Child("hooks_dir") }
 
-// hookDirs returns the directories that the files name for hooks, and whether any file names them.
-func (ls layers) hookDirs() (dirs []string, named bool) {
+// hookDirs returns the directories that the files name for hooks, and whether any file names
+// them. If none does, it returns the directory that the engines use by default.
+func (h Host) hookDirs(ls layers) (dirs []string, named bool) {
 	for _, l := range ls {
 		list, ok := l.Get(l.hooksKey()).([]any)
 		if !ok {
@@ -106,10 +107,11 @@ func (ls layers) hookDirs() (dirs []string, named bool) {
 		}
 		dirs, named = append(dirs, stringsOf(list)...), true
 	}
+	if !named {
+		dirs = []string{filepath.Join(h.Share, "containers/oci/hooks.d")}
+	}
 	return dirs, named
 }
-
-func (h Host) packagedHookDir() string { return filepath.Join(h.Share, "containers/oci/hooks.d") }
 
 func (p *plan) configureWithHook(who owner, req Request) error {
 	s := site{req.Engine, cmp.Or(req.DropIn, req.Config)}
@@ -138,7 +140,7 @@ func (p *plan) configureWithHook(who owner, req Request) error {
 		target.register(who, req, p.crioEntry(files, req))
 	}
 
-	if dirs, _ := files.hookDirs(); !req.NoHook && !containsDir(dirs, filepath.Dir(s.hookFile())) {
+	if dirs, _ := p.host.hookDirs(files); !req.NoHook && !containsDir(dirs, filepath.Dir(s.hookFile())) {
 		p.warnf("a file read after %s sets hooks_dir; add %s to it", s.config, filepath.Dir(s.hookFile()))
 	}
 	if name, i := files.defaultRuntime(); req.SetAsDefault && name != req.Name && i >= 0 {
@@ -173,13 +175,10 @@ func (p *plan) activateHook(who owner, path string) error {
 // the earlier one, so ours repeats the directories in use.
 func (p *plan) listHookDir(who owner, files layers, dir string) {
 	target := files[len(files)-1]
-	dirs, named := files.hookDirs()
-	if containsDir(dirs, dir) {
+	dirs, named := p.host.hookDirs(files)
+	if containsDir(dirs, dir) && named {
 		target.share(who, target.hooksKey())
 		return
-	}
-	if !named {
-		dirs = []string{p.host.packagedHookDir()}
 	}
 	target.set(who, target.hooksKey(), append(dirs, dir))
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/engines/internal/document"
+	"github.com/gpuhook/gpuhook/internal/hostfile"
 )
 
 // Status is what an engine's files say. The running engine may not have loaded them.
@@ -71,7 +72,7 @@ func (h Host) Inspect(engine Engine, config string) (Status, error) {
 	}
 	switch s.engine {
 	case Containerd:
-		status.CRIDisabled = containerdFiles{layers: files}.criDisabled() != ""
+		status.CRIDisabled = files.criDisabled() != ""
 	case Podman, CRIO:
 		status.Hooks, err = p.hooks(files)
 	}
@@ -80,10 +81,7 @@ func (h Host) Inspect(engine Engine, config string) (Status, error) {
 
 // hooks reads the directories of hook files. A file masks any of its name in an earlier directory.
 func (p *plan) hooks(files layers) ([]Entry, error) {
-	dirs, named := files.hookDirs()
-	if !named {
-		dirs = []string{p.host.packagedHookDir()}
-	}
+	dirs, _ := p.host.hookDirs(files)
 	paths := map[string]string{}
 	for _, dir := range dirs {
 		entries, _ := os.ReadDir(dir) // it need not exist
@@ -113,11 +111,9 @@ func (h Host) classify(name, file, program string) Entry {
 	}
 	path, err := findProgram(program)
 	entry.Missing = err != nil
-	found, _ := os.Stat(path)
 	resolved, _ := filepath.EvalSymlinks(path)
 	for _, ours := range []string{runtimeProgram, hookProgram} {
-		own, _ := os.Stat(filepath.Join(h.BinDir, ours))
-		entry.Ours = entry.Ours || filepath.Base(program) == ours || filepath.Base(resolved) == ours || os.SameFile(found, own)
+		entry.Ours = entry.Ours || filepath.Base(program) == ours || filepath.Base(resolved) == ours || hostfile.Same(path, filepath.Join(h.BinDir, ours))
 	}
 	entry.Toolkit = !entry.Ours && isToolkit(program)
 	return entry

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/engines/internal/document"
+	"github.com/gpuhook/gpuhook/internal/hostfile"
 )
 
 // plan is the files that one run has read, with its edits to them.
@@ -166,7 +167,7 @@ func writeDrafts(drafts []*draft) (err error) {
 		if d.after() == nil {
 			continue
 		}
-		if err := makeDirs(filepath.Dir(d.path)); err != nil {
+		if err := hostfile.MakeDirs(filepath.Dir(d.path)); err != nil {
 			return err
 		}
 		if err := stage(d.path, d.after(), 0o644); err != nil {

@@ -1,7 +1,6 @@
 package engines
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -16,24 +15,12 @@ const toolkitRuntime = "nvidia-container-runtime"
 // program's own name. Errors are as for Unconfigure.
 func (h Host) RetireToolkitNames() (Report, error) {
 	return h.run(false, func(p *plan) error {
-		p.undoing = true
-		removal := Removal{Name: "nvidia", recordedOnly: true}
-		sites, err := p.sitesOf(removal)
-		if err != nil {
-			return err
-		}
-		for _, s := range sites {
-			if !p.concerns(s, toolkitRuntime) {
-				continue
+		p.undoEverywhere(toolkitRuntime, func(s site) error {
+			if err := p.unconfigure(s, Removal{Name: "nvidia", recordedOnly: true}); err != nil {
+				return err
 			}
-			before := p.contents()
-			err := p.unconfigure(s, removal)
-			if err == nil {
-				err = p.repoint(s)
-			}
-			p.skipped = errors.Join(p.skipped, err)
-			p.adviseRestart(s, before)
-		}
+			return p.repoint(s)
+		})
 		return nil
 	})
 }

@@ -29,23 +29,19 @@ type Removal struct {
 // still does the others, and returns both a report and an error.
 func (h Host) Unconfigure(removal Removal) (Report, error) {
 	return h.run(removal.DryRun, func(p *plan) error {
-		p.undoing = true
-		sites, err := p.sitesOf(removal)
+		undo := func(s site) error { return p.unconfigure(s, removal) }
+		if removal.Engine == "" {
+			p.undoEverywhere(runtimeProgram, undo)
+			return nil
+		}
+		s, err := h.site(removal.Engine, removal.Config)
 		if err != nil {
 			return err
 		}
-		for _, s := range sites {
-			if removal.Engine == "" && !p.concerns(s, runtimeProgram) {
-				continue
-			}
-			before := p.contents()
-			p.skipped = errors.Join(p.skipped, p.unconfigure(s, removal))
-			p.adviseRestart(s, before)
-		}
-		if removal.Engine != "" && p.skipped == nil && len(p.report.Advice) == 0 {
-			p.advise(fmt.Sprintf("Nothing to undo in %s.", sites[0].config))
+		if p.undoAt(s, undo); p.skipped == nil && len(p.report.Advice) == 0 {
+			p.advise(fmt.Sprintf("Nothing to undo in %s.", s.config))
 			for _, other := range p.recordedSites() {
-				if config, _ := resolve(sites[0].config); other.engine == sites[0].engine && other.config != config {
+				if config, _ := resolve(s.config); other.engine == s.engine && other.config != config {
 					p.advise(fmt.Sprintf("To undo another file: gpuhook unconfigure %s --config %s", other.engine, other.config))
 				}
 			}
@@ -54,26 +50,21 @@ func (h Host) Unconfigure(removal Removal) (Report, error) {
 	})
 }
 
-func (p *plan) contents() map[*draft]string {
-	digests := map[*draft]string{}
+// undoAt runs undo for a site, and advises a restart if that changed a file. An error stops no other site.
+func (p *plan) undoAt(s site, undo func(site) error) {
+	before := map[*draft]string{}
 	for _, d := range p.drafts {
-		digests[d] = digest(d.after())
+		before[d] = digest(d.after())
 	}
-	return digests
-}
-
-// adviseRestart advises a restart if a file differs from before, a result of contents.
-func (p *plan) adviseRestart(s site, before map[*draft]string) {
+	p.undoing = true
+	p.skipped = errors.Join(p.skipped, undo(s))
 	if slices.ContainsFunc(p.drafts, func(d *draft) bool { return d.changed() && before[d] != digest(d.after()) }) {
 		p.advise(p.host.restartAdvice(s.engine))
 	}
 }
 
-func (p *plan) sitesOf(removal Removal) ([]site, error) {
-	if removal.Engine != "" {
-		s, err := p.host.site(removal.Engine, removal.Config)
-		return []site{s}, err
-	}
+// undoEverywhere is undoAt for each engine's usual site and each site on record, if it concerns program.
+func (p *plan) undoEverywhere(program string, undo func(site) error) {
 	var sites []site
 	for _, engine := range All() {
 		sites = append(sites, site{engine, p.host.ConfigFile(engine)})
@@ -83,7 +74,11 @@ func (p *plan) sitesOf(removal Removal) ([]site, error) {
 			sites = append(sites, s)
 		}
 	}
-	return sites, nil
+	for _, s := range sites {
+		if p.concerns(s, program) {
+			p.undoAt(s, undo)
+		}
+	}
 }
 
 func (p *plan) recordedSites() []site {

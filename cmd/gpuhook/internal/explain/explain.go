@@ -1,5 +1,6 @@
 // Package explain says what a container will get, or has got, and why. The
 // planner decides all of that; this package finds the container and words the answer.
+// It reads bundles, the runtimes' states and /proc, asks the engines' daemons, and changes nothing.
 package explain
 
 import (
@@ -14,12 +15,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/moby/sys/user"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/internal/cmdline"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -69,24 +70,10 @@ func hookOptions(b *spec.Bundle) (options hook.Options, hooked bool) {
 			continue
 		}
 		hooked = true
-		options.ConfigFile = cmp.Or(options.ConfigFile, flagValue(h.Args, "--settings", "-settings"))
-		options.ToolkitConfigFile = cmp.Or(options.ToolkitConfigFile, flagValue(h.Args, "--config", "-config"))
+		options.ConfigFile = cmp.Or(options.ConfigFile, cmdline.Value(h.Args, "--settings", "-settings"))
+		options.ToolkitConfigFile = cmp.Or(options.ToolkitConfigFile, cmdline.Value(h.Args, "--config", "-config"))
 	}
 	return options, hooked
-}
-
-// flagValue finds a flag in a command line, with its value after "=" or a space.
-func flagValue(args []string, names ...string) string {
-	for i, arg := range args {
-		switch name, value, joined := strings.Cut(arg, "="); {
-		case !slices.Contains(names, name):
-		case joined:
-			return value
-		case i+1 < len(args):
-			return args[i+1]
-		}
-	}
-	return ""
 }
 
 // Image describes a container that has no bundle yet.
@@ -138,7 +125,7 @@ func Rootfs(image Image, via EntryPoint) (*Result, error) {
 }
 
 // isBundle tells a bundle from an image that merely has a /config.json. It
-// follows no link, as the folder may be an untrusted image.
+// follows no link, as the directory may be an untrusted image.
 func isBundle(dir string) bool {
 	config, err1 := os.Lstat(dir + "/config.json")
 	root, err2 := os.Lstat(dir + "/rootfs")

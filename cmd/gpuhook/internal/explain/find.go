@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/daemon"
+	"github.com/gpuhook/gpuhook/internal/cmdline"
 	"github.com/gpuhook/gpuhook/internal/proc"
 )
 
@@ -27,16 +28,16 @@ type container struct {
 	pid        int
 }
 
-// stateFolders are where runc and crun keep a folder for each container: by
+// stateDirs are where runc and crun keep a directory for each container: by
 // themselves or under Podman, CRI-O, containerd and Docker.
-var stateFolders = [...]string{"runc", "crun", "crio-*", "containerd/runc/*", "docker/runtime-*/*"}
+var stateDirs = [...]string{"runc", "crun", "crio-*", "containerd/runc/*", "docker/runtime-*/*"}
 
 // running lists the containers in the runtimes' states, which serves every engine alike.
 func running() []container {
 	var all []container
 	for _, base := range []string{"/run", daemon.RuntimeDir()} {
-		for _, folder := range stateFolders {
-			dirs, _ := filepath.Glob(filepath.Join(base, folder, "*")) // A bad pattern matches nothing.
+		for _, pattern := range stateDirs {
+			dirs, _ := filepath.Glob(filepath.Join(base, pattern, "*")) // A bad pattern matches nothing.
 			for _, dir := range dirs {
 				if c := readState(dir); c.pid > 0 && mountNamespace(c.pid) != "" {
 					all = append(all, c)
@@ -63,7 +64,7 @@ func readState(dir string) container {
 			break
 		}
 	}
-	c := container{filepath.Base(dir), cmp.Or(state.Bundle, flagValue(state.Config.Labels, "bundle")), cmp.Or(state.PID, state.InitPID)}
+	c := container{filepath.Base(dir), cmp.Or(state.Bundle, cmdline.Value(state.Config.Labels, "bundle")), cmp.Or(state.PID, state.InitPID)}
 	// The state outlives the container, whose pid may be another process's by now.
 	stat, err := proc.ReadStat(strconv.Itoa(c.pid))
 	if err != nil || strconv.FormatUint(stat.Started, 10) != string(cmp.Or(state.Started, state.InitStarted)) {
@@ -88,7 +89,7 @@ func (c container) monitorName() string {
 	if filepath.Base(args[0]) != "conmon" {
 		return ""
 	}
-	return flagValue(args, "-n", "--name")
+	return cmdline.Value(args, "-n", "--name")
 }
 
 // containerOf returns the container that a process is in, or nothing if no state names it.
@@ -119,7 +120,7 @@ func findContainer(ctx context.Context, name string) (int, error) {
 	}
 	found := matching(func(c container) bool { return c.id == name || c.monitorName() == name })
 	var unasked []string
-	for _, ask := range []func(context.Context, string) (int, bool, error){askDocker, askContainerd} {
+	for _, ask := range []func(context.Context, string) (int, bool, error){daemon.FindDocker().Container, daemon.FindContainerd().Container} {
 		if len(found) > 0 {
 			break
 		}
@@ -154,20 +155,4 @@ func findContainer(ctx context.Context, name string) (int, error) {
 		ids = append(ids, fmt.Sprintf("%.12s (pid %d)", c.id, c.pid))
 	}
 	return 0, fmt.Errorf("find container %q: it could be %s; give more of the id, or --pid", name, strings.Join(ids, " or "))
-}
-
-func askDocker(ctx context.Context, name string) (int, bool, error) {
-	d, err := daemon.FindDocker()
-	if err != nil {
-		return 0, false, err
-	}
-	return d.Container(ctx, name)
-}
-
-func askContainerd(ctx context.Context, id string) (int, bool, error) {
-	d, err := daemon.FindContainerd()
-	if err != nil {
-		return 0, false, err
-	}
-	return d.Container(ctx, id)
 }

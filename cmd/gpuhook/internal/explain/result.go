@@ -6,6 +6,7 @@ import (
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/page"
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/nvml"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -18,18 +19,18 @@ type Result struct {
 	Problems []problem    `json:"problems"`
 	Request  spec.Request `json:"request"`
 
-	DriverVersion string      `json:"driverVersion,omitempty"`
-	CUDAVersion   string      `json:"cudaVersion,omitempty"`
-	DriverDir     string      `json:"driverDir,omitempty"`
-	GPUs          []device    `json:"gpus"`
-	Loader        []pick      `json:"loader"`
-	Nodes         []node      `json:"nodes"`
-	Files         []file      `json:"files"`
-	Links         []link      `json:"links"`
-	Rewritten     []string    `json:"rewritten"`
-	Caches        []cache     `json:"caches"`
-	Env           []string    `json:"env"`
-	Skipped       []hook.Note `json:"skipped"`
+	DriverVersion string            `json:"driverVersion,omitempty"`
+	CUDAVersion   string            `json:"cudaVersion,omitempty"`
+	DriverDir     string            `json:"driverDir,omitempty"`
+	GPUs          []device          `json:"gpus"`
+	Loader        []resolvedLibrary `json:"loader"`
+	Nodes         []node            `json:"nodes"`
+	Files         []file            `json:"files"`
+	Links         []link            `json:"links"`
+	Rewritten     []string          `json:"rewritten"`
+	Caches        []cache           `json:"caches"`
+	Env           []string          `json:"env"`
+	Skipped       []hook.Note       `json:"skipped"`
 
 	// Operations is empty for a running container, whose start is over.
 	Operations []hook.Operation `json:"operations"`
@@ -59,7 +60,7 @@ type device struct {
 	MIG   []string `json:"mig,omitempty"`
 }
 
-type pick struct {
+type resolvedLibrary struct {
 	Name    string `json:"name"`
 	Path    string `json:"path,omitempty"`
 	File    string `json:"file,omitempty"`
@@ -121,7 +122,7 @@ func newResult(subject Subject, d *hook.Diagnosis, refusal *hook.Refusal) *Resul
 	r := &Result{
 		Version: 1, Subject: subject, Refused: refusal != nil, Problems: []problem{}, Request: d.Request,
 		DriverVersion: d.DriverVersion, CUDAVersion: d.CUDAVersion, DriverDir: d.DriverDir,
-		GPUs: []device{}, Env: append([]string{}, d.Env...), Skipped: append([]hook.Note{}, d.Skipped...),
+		Env: append([]string{}, d.Env...), Skipped: append([]hook.Note{}, d.Skipped...),
 		Files:      convert(d.Files, func(f hook.File) file { return file{f.Kind, f.Path, f.Source, f.Reason} }),
 		Links:      convert(d.Links, func(l hook.Link) link { return link{l.Path, l.Target, l.Reason} }),
 		Rewritten:  append([]string{}, d.Rewritten...),
@@ -141,13 +142,9 @@ func newResult(subject Subject, d *hook.Diagnosis, refusal *hook.Refusal) *Resul
 	add(page.Warning, true, d.StartWarnings...)
 	add(page.Note, false, d.Hints...)
 
-	for _, gpu := range d.GPUs {
-		entry := device{Index: gpu.Index, Minor: gpu.Minor, UUID: gpu.UUID, Name: gpu.Name}
-		for _, mig := range gpu.MIG {
-			entry.MIG = append(entry.MIG, mig.UUID)
-		}
-		r.GPUs = append(r.GPUs, entry)
-	}
+	r.GPUs = convert(d.GPUs, func(gpu nvml.GPU) device {
+		return device{gpu.Index, gpu.Minor, gpu.UUID, gpu.Name, convert(gpu.MIG, func(mig nvml.MIGDevice) string { return mig.UUID })}
+	})
 	r.Nodes = convert(d.Nodes, func(n hook.Node) node {
 		out := node{Path: n.Path, Major: n.Major, Minor: n.Minor, Reason: n.Reason}
 		if admitted, checked := d.Admitted[n.Path]; checked {
@@ -155,8 +152,8 @@ func newResult(subject Subject, d *hook.Diagnosis, refusal *hook.Refusal) *Resul
 		}
 		return out
 	})
-	r.Loader = convert(d.Picks, func(p hook.Pick) pick {
-		out := pick{Name: p.Name, Path: p.Path, File: p.File, Via: p.Via, Problem: p.Problem}
+	r.Loader = convert(d.Picks, func(p hook.Pick) resolvedLibrary {
+		out := resolvedLibrary{Name: p.Name, Path: p.Path, File: p.File, Via: p.Via, Problem: p.Problem}
 		if i := slices.IndexFunc(d.Files, func(f hook.File) bool { return f.Path == p.File }); i >= 0 {
 			out.Source = d.Files[i].Source
 		}

@@ -206,7 +206,7 @@ func (r *Result) nodeRows() []page.Row {
 }
 
 // writeFiles gives each kind a section, which for the many libraries and
-// programs names their folder only once.
+// programs names their directory only once.
 func (r *Result) writeFiles(p *page.Page) {
 	var titles []string
 	sections := map[string][]page.Row{}
@@ -239,7 +239,7 @@ func (r *Result) writeFiles(p *page.Page) {
 	}
 }
 
-// linkRows leaves out the further names of a library in our own folder, and has
+// linkRows leaves out the further names of a library in our own directory, and has
 // one row for the directory under /usr/local that has a link to each of our files.
 func (r *Result) linkRows() (rows []page.Row) {
 	summed := map[string]bool{}

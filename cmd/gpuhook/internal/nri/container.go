@@ -79,11 +79,7 @@ func toSpec(ctr *api.Container, addedEnv []string) *specs.Spec {
 			Namespaces: convert(linux.GetNamespaces(), func(ns *api.LinuxNamespace) specs.LinuxNamespace {
 				return specs.LinuxNamespace{Type: specs.LinuxNamespaceType(ns.GetType()), Path: ns.GetPath()}
 			}),
-			Resources: &specs.LinuxResources{
-				Devices: convert(linux.GetResources().GetDevices(), func(r *api.LinuxDeviceCgroup) specs.LinuxDeviceCgroup {
-					return specs.LinuxDeviceCgroup{Allow: r.GetAllow(), Type: r.GetType(), Major: r.GetMajor().Get(), Minor: r.GetMinor().Get(), Access: r.GetAccess()}
-				}),
-			},
+			Resources: linux.GetResources().ToOCI(),
 		},
 	}
 }

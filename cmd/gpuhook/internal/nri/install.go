@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/internal/hostfile"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -48,7 +49,7 @@ func (in Installation) Run(w io.Writer) error {
 	if err != nil {
 		return fmt.Errorf("install into %s: %w", in.Dir, err)
 	}
-	parent, err := lockDir(filepath.Dir(dir))
+	parent, err := hostfile.LockDir(filepath.Dir(dir), 0o755)
 	if err != nil {
 		return fmt.Errorf("install into %s: %w", dir, err)
 	}
@@ -66,21 +67,6 @@ func (in Installation) Run(w io.Writer) error {
 		return fmt.Errorf("install %s: %w", in.SettingsTarget, err)
 	}
 	return nil
-}
-
-func lockDir(dir string) (*os.File, error) {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, err
-	}
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX); err != nil {
-		f.Close()
-		return nil, os.NewSyscallError("flock", err)
-	}
-	return f, nil
 }
 
 // installPrograms swaps the whole directory. Swapping a link would not do: the

@@ -26,7 +26,6 @@ const (
 	granted outcome = "granted"
 	// deferred is the hook without devices: it decides and adds them.
 	deferred outcome = "deferred"
-	refused  outcome = "refused"
 )
 
 type metrics struct {
@@ -75,16 +74,14 @@ func number(b bool) float64 {
 	return 0
 }
 
-func (m *metrics) setWarm(ok bool) { m.driverReady.Set(number(ok)) }
-
-func (m *metrics) observe(result outcome, err error, took time.Duration) {
+func (m *metrics) observe(d decision, took time.Duration) {
 	m.latency.Observe(took.Seconds())
-	if err == nil {
-		m.starts.WithLabelValues(string(result)).Inc()
+	if d.err == nil {
+		m.starts.WithLabelValues(string(d.outcome)).Inc()
 		return
 	}
 	cause := "other"
-	if refusal, ok := errors.AsType[*hook.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*hook.Refusal](d.err); ok {
 		cause = refusal.Cause
 	}
 	m.refusals.WithLabelValues(cause).Inc()

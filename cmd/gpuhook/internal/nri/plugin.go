@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpuhook/gpuhook/cmd/internal/logging"
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/internal/timed"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
@@ -55,53 +56,59 @@ func (p *plugin) CreateContainer(ctx context.Context, pod *api.PodSandbox, ctr *
 	name := fmt.Sprintf("%s/%s/%s", pod.GetNamespace(), pod.GetName(), ctr.GetName())
 
 	added := addedEnv(pod, ctr)
-	edits, plan, result, err := p.decide(ctx, host, pod, ctr, added)
-	p.metrics.observe(result, err, time.Since(began))
-	if err != nil {
-		log.Errorf("container %s: %v", name, err)
+	d := p.decide(ctx, host, pod.GetNamespace(), toSpec(ctr, added))
+	p.metrics.observe(d, time.Since(began))
+	if d.err != nil {
+		log.Errorf("container %s: %v", name, d.err)
 		// This text becomes the pod's status and an event.
-		return nil, nil, errors.New(spec.Printable("gpuhook: " + err.Error()))
+		return nil, nil, errors.New(spec.Printable("gpuhook: " + d.err.Error()))
 	}
-	logging.Notes(logrus.NewEntry(log), logrus.WarnLevel, "container "+name+": ", plan.Warnings)
-	log.Infof("container %s: %s", name, result)
-	edits.Env = append(added, edits.Env...)
-	return adjustment(ctr, edits), nil, nil
+	logging.Notes(logrus.NewEntry(log), logrus.WarnLevel, "container "+name+": ", d.plan.Warnings)
+	log.Infof("container %s: %s", name, d.outcome)
+	d.edits.Env = append(added, d.edits.Env...)
+	return adjustment(ctr, d.edits), nil, nil
 }
 
-func (p *plugin) decide(ctx context.Context, host *hook.Host, pod *api.PodSandbox, ctr *api.Container, added []string) (spec.Edits, *hook.Plan, outcome, error) {
-	config := toSpec(ctr, added)
+// decision is the answer for one container. If err is set, it is refused.
+type decision struct {
+	edits   spec.Edits
+	plan    *hook.Plan
+	outcome outcome
+	err     error
+}
+
+func (p *plugin) decide(ctx context.Context, host *hook.Host, namespace string, config *specs.Spec) decision {
 	bundle, err := spec.NewBundle(config)
 	if err != nil {
-		return screen(host, pod, config, err)
+		return screen(host, namespace, config, err)
 	}
-	bundle.Namespace = pod.GetNamespace()
-
+	bundle.Namespace = namespace
 	if !dependsOnPrivilege(host, *bundle) {
-		if e, ok := p.editsInTime(ctx, host, bundle); ok {
-			return e.edits, e.plan, p.classify(e), e.err
+		if d, ok := p.editInTime(ctx, host, bundle); ok {
+			return d
 		}
 		p.log.Warn("reading the driver's files takes too long, so a container's devices are left to the hook")
 	}
-	edits, plan, err := host.Edits(bundle, hook.EditOptions{HookOnly: true})
-	return edits, plan, deferred, err
+	return leaveToHook(host, bundle)
+}
+
+func leaveToHook(host *hook.Host, b *spec.Bundle) decision {
+	edits, plan, err := host.Edits(b, hook.EditOptions{HookOnly: true})
+	return decision{edits, plan, deferred, err}
 }
 
 // screen decides for a container that is beyond the limits of a spec.Bundle.
-func screen(host *hook.Host, pod *api.PodSandbox, config *specs.Spec, unread error) (spec.Edits, *hook.Plan, outcome, error) {
+func screen(host *hook.Host, namespace string, config *specs.Spec, unread error) decision {
 	outline, err := spec.NewOutline(config, host.Settings.Request)
 	if err != nil {
-		return spec.Edits{}, nil, refused, err
+		return decision{err: err}
 	}
-	outline.Bundle.Namespace = pod.GetNamespace()
+	outline.Bundle.Namespace = namespace
 	plan, err := host.Screen(outline, unread)
-	switch {
-	case err != nil:
-		return spec.Edits{}, nil, refused, err
-	case dependsOnPrivilege(host, *outline.Bundle):
-		edits, plan, err := host.Edits(outline.Bundle, hook.EditOptions{HookOnly: true})
-		return edits, plan, deferred, err
+	if err == nil && dependsOnPrivilege(host, *outline.Bundle) {
+		return leaveToHook(host, outline.Bundle)
 	}
-	return spec.Edits{}, plan, untouched, nil
+	return decision{plan: plan, outcome: untouched, err: err}
 }
 
 // dependsOnPrivilege reports whether CAP_SYS_ADMIN would change the request. NRI
@@ -115,60 +122,43 @@ func dependsOnPrivilege(host *hook.Host, b spec.Bundle) bool {
 	return (errWith == nil) != (errWithout == nil) || !reflect.DeepEqual(with, without)
 }
 
-type edited struct {
-	edits spec.Edits
-	plan  *hook.Plan
-	err   error
-}
-
-// editsInTime plans the edits, unless that takes half of the time that NRI allows.
+// editInTime plans the edits, unless that takes half of the time that NRI allows.
 // NoWait runs no program and takes no lock, but reading /proc/driver/nvidia or
 // the driver's files can still hang.
-func (p *plugin) editsInTime(ctx context.Context, host *hook.Host, b *spec.Bundle) (e edited, ok bool) {
-	plan := func() (e edited) {
-		e.edits, e.plan, e.err = host.Edits(b, hook.EditOptions{NoWait: true})
-		return e
-	}
+func (p *plugin) editInTime(ctx context.Context, host *hook.Host, b *spec.Bundle) (decision, bool) {
 	// A request without the driver cannot hang on it, so it needs no token.
 	if r, _ := b.Request(host.Settings.Request); !r.Driver {
-		return plan(), true
+		return p.edit(host, b), true
 	}
 	select {
 	case p.readers <- struct{}{}:
 	default:
-		return e, false
+		return decision{}, false
 	}
-	done := make(chan edited, 1)
-	go func() {
-		defer func() { <-p.readers }()
-		done <- plan()
-	}()
 	limit := api.DefaultPluginRequestTimeout
 	if deadline, set := ctx.Deadline(); set {
 		limit = min(limit, time.Until(deadline))
 	}
-	select {
-	case e = <-done:
-		return e, true
-	case <-time.After(limit / 2):
-		return e, false
-	}
+	return timed.Call(limit/2, func() decision {
+		defer func() { <-p.readers }()
+		return p.edit(host, b)
+	})
 }
 
-func (p *plugin) classify(e edited) outcome {
-	switch {
-	case e.err != nil:
-		return refused
-	case e.edits.Stage == "":
-		return untouched
-	case !e.plan.Request.Driver:
-		return extras
-	case len(e.plan.Nodes) > 0:
-		return granted
-	}
-	select {
-	case p.cold <- struct{}{}:
+func (p *plugin) edit(host *hook.Host, b *spec.Bundle) (d decision) {
+	switch d.edits, d.plan, d.err = host.Edits(b, hook.EditOptions{NoWait: true}); {
+	case d.err != nil || d.edits.Stage == "":
+		d.outcome = untouched
+	case !d.plan.Request.Driver:
+		d.outcome = extras
+	case len(d.plan.Nodes) > 0:
+		d.outcome = granted
 	default:
+		d.outcome = deferred
+		select {
+		case p.cold <- struct{}{}:
+		default:
+		}
 	}
-	return deferred
+	return d
 }

@@ -157,7 +157,7 @@ func (p *plugin) keepWarm(ctx context.Context) {
 			err = fmt.Errorf("look for GPUs: %w", err)
 		}
 		failures.report(err)
-		p.metrics.setWarm(err == nil)
+		p.metrics.driverReady.Set(number(err == nil))
 		due := time.After(host.Settings.NVML.Remember.Duration / 8)
 		// However many requests miss the cache, a failing NVML is asked at most once a second.
 		pause(ctx, time.Second)

@@ -114,13 +114,13 @@ func Lookup(value any, key Key) any {
 // Literal returns the value at key as the file spells it. It is empty for a
 // missing key, and for a TOML table that is not written inline.
 func (d *Document) Literal(key Key) string {
-	value, _ := d.locate(key)
+	value := d.locate(key)
 	return d.text[value.start:value.end]
 }
 
 // Line returns the line that key's value starts on, or 0 where Literal is empty.
 func (d *Document) Line(key Key) int {
-	if value, ok := d.locate(key); ok {
+	if value := d.locate(key); value != (span{}) {
 		return lineAt(d.text, value.start)
 	}
 	return 0
@@ -151,8 +151,8 @@ func (d *Document) Set(key Key, value any) error {
 
 // SetLiteral gives an existing key a value that Literal returned earlier.
 func (d *Document) SetLiteral(key Key, literal string) error {
-	old, ok := d.locate(key)
-	if !ok {
+	old := d.locate(key)
+	if old == (span{}) {
 		return fmt.Errorf("edit %s: no such value", key)
 	}
 	return d.accept(key, d.Value(literal), old.replace(d.text, literal))
@@ -197,11 +197,16 @@ func (d *Document) accept(key Key, value any, text string) error {
 	return nil
 }
 
-func (d *Document) locate(key Key) (span, bool) {
+// locate returns where key's value is written, or an empty span.
+func (d *Document) locate(key Key) span {
 	if d.format == JSON {
-		return locateJSON(d.text, key)
+		if value, depth := descend(d.text, key); depth == len(key) {
+			return value
+		}
+	} else if s, ok := holder(statements(d.text), key); ok && len(s.key) == len(key) {
+		return s.value
 	}
-	return locateTOML(d.text, key)
+	return span{}
 }
 
 // Equal reports whether two values hold the same settings. Empty tables and

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
 )
 
 const jsonSpace = " \t\r\n"
@@ -61,22 +63,12 @@ type member struct {
 }
 
 // members lists the object at object, in text that is known to be valid.
-func members(text string, object span) []member {
-	decoder := json.NewDecoder(strings.NewReader(text[object.start:object.end]))
-	if token, _ := decoder.Token(); token != json.Delim('{') {
-		return nil
-	}
-	var found []member
-	for decoder.More() {
-		start := skip(text, object.start+int(decoder.InputOffset()), jsonSpace+",")
-		token, err := decoder.Token()
-		var raw json.RawMessage
-		if err != nil || decoder.Decode(&raw) != nil {
-			break
+func members(text string, object span) (found []member) {
+	if parsed := gjson.Parse(text[object.start:object.end]); parsed.IsObject() {
+		for name, value := range parsed.ForEach {
+			start := object.start + value.Index
+			found = append(found, member{name.Str, object.start + name.Index, span{start, start + len(value.Raw)}})
 		}
-		name, _ := token.(string)
-		end := object.start + int(decoder.InputOffset())
-		found = append(found, member{name, start, span{end - len(raw), end}})
 	}
 	return found
 }
@@ -98,13 +90,6 @@ func descend(text string, key Key) (span, int) {
 		value = list[i].value
 	}
 	return value, len(key)
-}
-
-func locateJSON(text string, key Key) (span, bool) {
-	if value, depth := descend(text, key); depth == len(key) {
-		return value, true
-	}
-	return span{}, false
 }
 
 func setJSON(text, eol string, key Key, value any) string {
@@ -152,13 +137,10 @@ func jsonLiteral(value any, indent, unit, eol string) string {
 }
 
 func deleteJSON(text string, key Key) string {
-	object, ok := locateJSON(text, key.Parent())
-	if !ok {
-		return text
-	}
+	object, depth := descend(text, key.Parent())
 	list := members(text, object)
 	switch i := indexMember(list, key[len(key)-1]); {
-	case i < 0:
+	case i < 0 || depth < len(key)-1:
 		return text
 	case len(list) == 1:
 		return object.replace(text, "{}")

@@ -109,13 +109,6 @@ func holder(list []statement, key Key) (statement, bool) {
 	return statement{}, false
 }
 
-func locateTOML(text string, key Key) (span, bool) {
-	if s, ok := holder(statements(text), key); ok && len(s.key) == len(key) {
-		return s.value, true
-	}
-	return span{}, false
-}
-
 // tomlLiteral writes a value on one line in TOML 1.0, which every engine
 // reads. Strings get double quotes, as in the files that the engines ship.
 func tomlLiteral(value any) string {
