@@ -35,18 +35,13 @@ func execute(root *cobra.Command, args []string, stdout, stderr io.Writer) int {
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.InitDefaultCompletionCmd(args...)
 
-	// cobra's own errors have no type. They all come before RunE starts.
+	// cobra's own errors have no type. They all come before this runs, so no command may replace it.
 	started := false
+	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
 	walk(root, func(cmd *cobra.Command) {
 		if !cmd.Runnable() {
 			// Left alone, a group answers a misspelt subcommand with success.
 			cmd.Args, cmd.RunE = noSubcommand, showHelp
-		}
-		if run := cmd.RunE; run != nil {
-			cmd.RunE = func(cmd *cobra.Command, args []string) error {
-				started = true
-				return run(cmd, args)
-			}
 		}
 	})
 
@@ -56,23 +51,18 @@ func execute(root *cobra.Command, args []string, stdout, stderr io.Writer) int {
 		return 0
 	case errors.Is(err, errReported):
 		return 1
-	case !started || errors.As(err, new(usageError)):
-		printError(stderr, root, err)
-		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
-		return 2
-	default:
-		printError(stderr, root, err)
-		return 1
 	}
-}
-
-// printError keeps the lines of an error that lists several failures.
-func printError(stderr io.Writer, root *cobra.Command, err error) {
+	// An error that lists several failures keeps its lines.
 	lines := strings.Split(root.Name()+": "+err.Error(), "\n")
 	for i, line := range lines {
 		lines[i] = spec.Printable(line)
 	}
 	fmt.Fprintln(stderr, strings.Join(lines, "\n"))
+	if !started || errors.As(err, new(usageError)) {
+		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		return 2
+	}
+	return 1
 }
 
 func walk(cmd *cobra.Command, visit func(*cobra.Command)) {

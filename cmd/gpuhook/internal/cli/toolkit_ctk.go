@@ -35,25 +35,18 @@ func ctkCommand() *cobra.Command {
 	return root
 }
 
-// restricted is a flag that gpuhook accepts only with values that ask for what it does anyway.
-type restricted struct {
-	name, instead string
-	values        []string
-}
-
-// restrict adds flags to a command, and makes it check them before it runs.
-func restrict(cmd *cobra.Command, flags []restricted) {
-	for _, flag := range slices.Backward(flags) {
-		given := cmd.Flags().StringSlice(flag.name, nil, "only "+strings.Join(flag.values, " or ")+" is supported")
-		next := cmd.RunE
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			for _, value := range *given {
-				if !slices.Contains(flag.values, value) {
-					return unsupported(fmt.Sprintf("--%s=%s", flag.name, value), flag.instead)
-				}
+// restrict adds a flag that gpuhook accepts only with values that ask for what it
+// does anyway. The command checks such flags before it runs, the last one added first.
+func restrict(cmd *cobra.Command, name string, values []string, instead string) {
+	given := cmd.Flags().StringSlice(name, nil, "only "+strings.Join(values, " or ")+" is supported")
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		for _, value := range *given {
+			if !slices.Contains(values, value) {
+				return unsupported(fmt.Sprintf("--%s=%s", name, value), instead)
 			}
-			return next(cmd, args)
 		}
+		return run(cmd, args)
 	}
 }
 
@@ -74,10 +67,8 @@ func ctkConfigureCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return configure(cmd, []string{engine}, req) },
 	}
-	restrict(cmd, []restricted{
-		{"config-mode", `for a hooks.d entry, run "gpuhook configure podman"`, []string{"config-file", "config"}},
-		{"config-source", "the engine's file is read", []string{"file"}},
-	})
+	restrict(cmd, "config-source", []string{"file"}, "the engine's file is read")
+	restrict(cmd, "config-mode", []string{"config-file", "config"}, `for a hooks.d entry, run "gpuhook configure podman"`)
 	aliases(cmd, map[string]string{
 		"nvidia-runtime-path": "runtime-path", "nvidia-set-as-default": "set-as-default", "cdi.enable": "cdi.enabled", "enable-cdi": "cdi.enabled",
 	})
@@ -98,13 +89,11 @@ func ctkGenerateCommand() *cobra.Command {
 	cmd.Example = "  sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
 	aliases(cmd, map[string]string{"discovery-mode": "mode", "cdi-vendor": "vendor", "cdi-class": "class"})
 	const atStart = "the driver is found when a container starts, so set this under [driver] in /etc/gpuhook/config.toml"
-	restrict(cmd, []restricted{
-		{"mode", "leave it out: the kind of host is detected", []string{"auto", "nvml", "wsl", "csv"}},
-		{"device-name-strategy", "every device is named by index and by UUID", []string{"index", "uuid"}},
-		{"vendor", "the kind is always nvidia.com/gpu", []string{"nvidia.com"}},
-		{"class", "the kind is always nvidia.com/gpu", []string{"gpu"}},
-		{"driver-root", atStart, []string{"/"}},
-		{"dev-root", atStart, []string{"/"}},
-	})
+	restrict(cmd, "dev-root", []string{"/"}, atStart)
+	restrict(cmd, "driver-root", []string{"/"}, atStart)
+	restrict(cmd, "class", []string{"gpu"}, "the kind is always nvidia.com/gpu")
+	restrict(cmd, "vendor", []string{"nvidia.com"}, "the kind is always nvidia.com/gpu")
+	restrict(cmd, "device-name-strategy", []string{"index", "uuid"}, "every device is named by index and by UUID")
+	restrict(cmd, "mode", []string{"auto", "nvml", "wsl", "csv"}, "leave it out: the kind of host is detected")
 	return cmd
 }
