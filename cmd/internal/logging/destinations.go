@@ -21,9 +21,8 @@ const writeTimeout = 500 * time.Millisecond
 // reads, a stopped terminal, or a file on a hung mount. O_NONBLOCK does nothing
 // for the last, and on standard error the container would inherit it.
 type destination struct {
-	mu sync.Mutex
-	// unfinished, if not nil, is closed when the write that took too long returns.
-	unfinished chan struct{}
+	// mu is held while a caller waits for its write, and writing until that write returns.
+	mu, writing sync.Mutex
 	// keepsFIFO is set if a FIFO must stay open for the runtime, and holdsFIFO once one does.
 	keepsFIFO, holdsFIFO bool
 }
@@ -38,23 +37,18 @@ var (
 func (d *destination) attempt(write func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.unfinished != nil {
-		select {
-		case <-d.unfinished:
-			d.unfinished = nil
-		default:
-			return
-		}
+	if !d.writing.TryLock() {
+		return
 	}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
+		defer d.writing.Unlock()
 		write()
 	}()
 	select {
 	case <-done:
 	case <-time.After(writeTimeout):
-		d.unfinished = done
 	}
 }
 

@@ -120,15 +120,12 @@ func HookOutcome(host *hook.Host, containerID string, plan *hook.Plan, err error
 // Plan logs a plan's warnings and, at higher levels, what was given and how long it took.
 func Plan(log *logrus.Entry, plan *hook.Plan) {
 	Notes(log, logrus.WarnLevel, "", plan.Warnings)
-	if log.Logger.IsLevelEnabled(logrus.InfoLevel) && plan.DriverVersion != "" {
+	if plan.DriverVersion != "" {
 		var uuids []string
 		for _, gpu := range plan.GPUs {
 			uuids = append(uuids, gpu.UUID)
 		}
 		log.Infof("driver %s, capabilities %s, GPUs [%s]", plan.DriverVersion, strings.Join(plan.Request.Capabilities, ","), strings.Join(uuids, " "))
-	}
-	if !log.Logger.IsLevelEnabled(logrus.DebugLevel) {
-		return
 	}
 	Notes(log, logrus.DebugLevel, "skipped ", plan.Skipped)
 	var steps []string

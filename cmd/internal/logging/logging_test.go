@@ -35,7 +35,8 @@ func TestStuckDestinationIsSkippedUntilItRecovers(t *testing.T) {
 	d.attempt(func() { <-release })
 	d.attempt(func() { t.Error("a second write began") })
 	close(release)
-	<-d.unfinished
+	d.writing.Lock()
+	d.writing.Unlock() //nolint:staticcheck // This only waits for the stuck write to return.
 	written := make(chan struct{})
 	d.attempt(func() { close(written) })
 	<-written
