@@ -79,18 +79,6 @@ func dropInLayer(engine Engine, d *draft) layer {
 	}
 }
 
-func (p *plan) dropInLayers(s site) (layers, error) {
-	var files layers
-	for _, path := range p.host.dropInFiles(s) {
-		d, err := p.open(path, document.TOML)
-		if err != nil {
-			return nil, err
-		}
-		files = append(files, dropInLayer(s.engine, d))
-	}
-	return files, nil
-}
-
 func (l layer) hooksKey() key { return l.section.Child("hooks_dir") }
 
 // hookDirs returns the directories that the files name for hooks, and whether any file names
@@ -115,7 +103,7 @@ func (h Host) hookDirs(ls layers) (dirs []string, named bool) {
 
 func (p *plan) configureWithHook(who owner, req Request) error {
 	s := site{req.Engine, cmp.Or(req.DropIn, req.Config)}
-	files, err := p.dropInLayers(s)
+	files, err := p.layers(s)
 	if err != nil {
 		return err
 	}

@@ -29,9 +29,16 @@ func (p *plan) layers(s site) (layers, error) {
 	case Containerd:
 		c, err := p.readContainerd(s.config)
 		return c.layers, err
-	default:
-		return p.dropInLayers(s)
 	}
+	var files layers
+	for _, path := range p.host.dropInFiles(s) {
+		d, err := p.open(path, document.TOML)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, dropInLayer(s.engine, d))
+	}
+	return files, nil
 }
 
 // programOf returns the program in a runtime's entry. Podman's entry is a
