@@ -1,6 +1,7 @@
 //go:build cgo
 
 // Command gpuhook-nvml asks NVML for the host's GPUs and prints them as JSON.
+// It is the only program that loads NVML, and it writes no file of its own.
 package main
 
 import (

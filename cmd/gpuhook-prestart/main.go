@@ -1,6 +1,7 @@
 // Command gpuhook-prestart is the OCI hook that gives a container its NVIDIA
 // GPUs, driver libraries, NVTX headers and cache directories. Under the name
-// nvidia-cdi-hook it serves the hooks in other programs' CDI specs.
+// nvidia-cdi-hook it serves the hooks in other programs' CDI specs. It owns
+// the hook's command line, and changes the container and the host only through package hook.
 //
 //go:debug updatemaxprocs=0
 package main

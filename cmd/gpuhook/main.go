@@ -1,4 +1,4 @@
-// Command gpuhook inspects and sets up a host for GPU containers.
+// Command gpuhook inspects and sets up a host for GPU containers. It only calls package cli.
 package main
 
 import (
