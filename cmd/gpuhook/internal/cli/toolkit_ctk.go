@@ -35,17 +35,18 @@ func ctkCommand() *cobra.Command {
 	return root
 }
 
-// onlyValues adds a flag that gpuhook accepts where it asks for what gpuhook
-// does anyway, and returns the check.
-func onlyValues(cmd *cobra.Command, name, instead string, values ...string) func() error {
+// restrict adds a flag that gpuhook accepts only with values that ask for what it
+// does anyway. The command checks such flags before it runs, the last one added first.
+func restrict(cmd *cobra.Command, name string, values []string, instead string) {
 	given := cmd.Flags().StringSlice(name, nil, "only "+strings.Join(values, " or ")+" is supported")
-	return func() error {
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		for _, value := range *given {
 			if !slices.Contains(values, value) {
 				return unsupported(fmt.Sprintf("--%s=%s", name, value), instead)
 			}
 		}
-		return nil
+		return run(cmd, args)
 	}
 }
 
@@ -64,18 +65,10 @@ func ctkConfigureCommand() *cobra.Command {
 		Short:   `Add the runtime "nvidia" to an engine's settings`,
 		Example: "  sudo nvidia-ctk runtime configure --runtime=containerd --set-as-default",
 		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return configure(cmd, []string{engine}, req) },
 	}
-	checkMode := onlyValues(cmd, "config-mode", `for a hooks.d entry, run "gpuhook configure podman"`, "config-file", "config")
-	checkSource := onlyValues(cmd, "config-source", "the engine's file is read", "file")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if err := cmp.Or(checkMode(), checkSource()); err != nil {
-			return err
-		}
-		if req.Engine, err = engineArgument([]string{engine}); err != nil {
-			return err
-		}
-		return configure(cmd, req)
-	}
+	restrict(cmd, "config-source", []string{"file"}, "the engine's file is read")
+	restrict(cmd, "config-mode", []string{"config-file", "config"}, `for a hooks.d entry, run "gpuhook configure podman"`)
 	aliases(cmd, map[string]string{
 		"nvidia-runtime-path": "runtime-path", "nvidia-set-as-default": "set-as-default", "cdi.enable": "cdi.enabled", "enable-cdi": "cdi.enabled",
 	})
@@ -96,22 +89,11 @@ func ctkGenerateCommand() *cobra.Command {
 	cmd.Example = "  sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
 	aliases(cmd, map[string]string{"discovery-mode": "mode", "cdi-vendor": "vendor", "cdi-class": "class"})
 	const atStart = "the driver is found when a container starts, so set this under [driver] in /etc/gpuhook/config.toml"
-	checks := []func() error{
-		onlyValues(cmd, "mode", "leave it out: the kind of host is detected", "auto", "nvml", "wsl", "csv"),
-		onlyValues(cmd, "device-name-strategy", "every device is named by index and by UUID", "index", "uuid"),
-		onlyValues(cmd, "vendor", "the kind is always nvidia.com/gpu", "nvidia.com"),
-		onlyValues(cmd, "class", "the kind is always nvidia.com/gpu", "gpu"),
-		onlyValues(cmd, "driver-root", atStart, "/"),
-		onlyValues(cmd, "dev-root", atStart, "/"),
-	}
-	generate := cmd.RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		for _, check := range checks {
-			if err := check(); err != nil {
-				return err
-			}
-		}
-		return generate(cmd, args)
-	}
+	restrict(cmd, "dev-root", []string{"/"}, atStart)
+	restrict(cmd, "driver-root", []string{"/"}, atStart)
+	restrict(cmd, "class", []string{"gpu"}, "the kind is always nvidia.com/gpu")
+	restrict(cmd, "vendor", []string{"nvidia.com"}, "the kind is always nvidia.com/gpu")
+	restrict(cmd, "device-name-strategy", []string{"index", "uuid"}, "every device is named by index and by UUID")
+	restrict(cmd, "mode", []string{"auto", "nvml", "wsl", "csv"}, "leave it out: the kind of host is detected")
 	return cmd
 }

@@ -6,10 +6,11 @@ import (
 
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/page"
 	"github.com/gpuhook/gpuhook/hook"
+	"github.com/gpuhook/gpuhook/nvml"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
-// Result is the JSON that docs/diagnosis.md describes. It has types of its
+// Result is the JSON that docs/troubleshooting.md describes. It has types of its
 // own, so that a change to the planner's cannot change it unnoticed.
 type Result struct {
 	Version  int          `json:"version"`
@@ -18,27 +19,30 @@ type Result struct {
 	Problems []problem    `json:"problems"`
 	Request  spec.Request `json:"request"`
 
-	DriverVersion string      `json:"driverVersion,omitempty"`
-	CUDAVersion   string      `json:"cudaVersion,omitempty"`
-	DriverDir     string      `json:"driverDir,omitempty"`
-	GPUs          []device    `json:"gpus"`
-	Loader        []pick      `json:"loader"`
-	Nodes         []node      `json:"nodes"`
-	Files         []file      `json:"files"`
-	Links         []link      `json:"links"`
-	Rewritten     []string    `json:"rewritten"`
-	Caches        []cache     `json:"caches"`
-	Env           []string    `json:"env"`
-	Skipped       []hook.Note `json:"skipped"`
+	DriverVersion string            `json:"driverVersion,omitempty"`
+	CUDAVersion   string            `json:"cudaVersion,omitempty"`
+	DriverDir     string            `json:"driverDir,omitempty"`
+	GPUs          []device          `json:"gpus"`
+	Loader        []resolvedLibrary `json:"loader"`
+	Nodes         []node            `json:"nodes"`
+	Files         []file            `json:"files"`
+	Links         []link            `json:"links"`
+	Rewritten     []string          `json:"rewritten"`
+	Caches        []cache           `json:"caches"`
+	Env           []string          `json:"env"`
+	Skipped       []hook.Note       `json:"skipped"`
+
+	// Operations is empty for a running container, whose start is over.
+	Operations []hook.Operation `json:"operations"`
 }
 
 // Subject is what was explained.
 type Subject struct {
-	Kind string `json:"kind"`
-	Path string `json:"path,omitempty"`
-	Door Door   `json:"door,omitempty"`
-	ID   string `json:"id,omitempty"`
-	PID  int    `json:"pid,omitempty"`
+	Kind       string     `json:"kind"`
+	Path       string     `json:"path,omitempty"`
+	EntryPoint EntryPoint `json:"door,omitempty"`
+	ID         string     `json:"id,omitempty"`
+	PID        int        `json:"pid,omitempty"`
 }
 
 type problem struct {
@@ -56,7 +60,7 @@ type device struct {
 	MIG   []string `json:"mig,omitempty"`
 }
 
-type pick struct {
+type resolvedLibrary struct {
 	Name    string `json:"name"`
 	Path    string `json:"path,omitempty"`
 	File    string `json:"file,omitempty"`
@@ -118,11 +122,12 @@ func newResult(subject Subject, d *hook.Diagnosis, refusal *hook.Refusal) *Resul
 	r := &Result{
 		Version: 1, Subject: subject, Refused: refusal != nil, Problems: []problem{}, Request: d.Request,
 		DriverVersion: d.DriverVersion, CUDAVersion: d.CUDAVersion, DriverDir: d.DriverDir,
-		GPUs: []device{}, Env: append([]string{}, d.Env...), Skipped: append([]hook.Note{}, d.Skipped...),
-		Files:     convert(d.Files, func(f hook.File) file { return file{f.Kind, f.Path, f.Source, f.Reason} }),
-		Links:     convert(d.Links, func(l hook.Link) link { return link{l.Path, l.Target, l.Reason} }),
-		Rewritten: append([]string{}, d.Rewritten...),
-		Caches:    convert(d.Caches, func(c hook.Cache) cache { return cache{c.Path, c.Action, c.Source, c.Reason} }),
+		Env: append([]string{}, d.Env...), Skipped: append([]hook.Note{}, d.Skipped...),
+		Files:      convert(d.Files, func(f hook.File) file { return file{f.Kind, f.Path, f.Source, f.Reason} }),
+		Links:      convert(d.Links, func(l hook.Link) link { return link{l.Path, l.Target, l.Reason} }),
+		Rewritten:  append([]string{}, d.Rewritten...),
+		Caches:     convert(d.Caches, func(c hook.Cache) cache { return cache{c.Path, c.Action, c.Source, c.Reason} }),
+		Operations: append([]hook.Operation{}, d.Operations...),
 	}
 	add := func(level page.Level, atStart bool, notes ...hook.Note) {
 		for _, n := range notes {
@@ -137,13 +142,9 @@ func newResult(subject Subject, d *hook.Diagnosis, refusal *hook.Refusal) *Resul
 	add(page.Warning, true, d.StartWarnings...)
 	add(page.Note, false, d.Hints...)
 
-	for _, gpu := range d.GPUs {
-		entry := device{Index: gpu.Index, Minor: gpu.Minor, UUID: gpu.UUID, Name: gpu.Name}
-		for _, mig := range gpu.MIG {
-			entry.MIG = append(entry.MIG, mig.UUID)
-		}
-		r.GPUs = append(r.GPUs, entry)
-	}
+	r.GPUs = convert(d.GPUs, func(gpu nvml.GPU) device {
+		return device{gpu.Index, gpu.Minor, gpu.UUID, gpu.Name, convert(gpu.MIG, func(mig nvml.MIGDevice) string { return mig.UUID })}
+	})
 	r.Nodes = convert(d.Nodes, func(n hook.Node) node {
 		out := node{Path: n.Path, Major: n.Major, Minor: n.Minor, Reason: n.Reason}
 		if admitted, checked := d.Admitted[n.Path]; checked {
@@ -151,8 +152,8 @@ func newResult(subject Subject, d *hook.Diagnosis, refusal *hook.Refusal) *Resul
 		}
 		return out
 	})
-	r.Loader = convert(d.Picks, func(p hook.Pick) pick {
-		out := pick{Name: p.Name, Path: p.Path, File: p.File, Via: p.Via, Problem: p.Problem}
+	r.Loader = convert(d.Picks, func(p hook.Pick) resolvedLibrary {
+		out := resolvedLibrary{Name: p.Name, Path: p.Path, File: p.File, Via: p.Via, Problem: p.Problem}
 		if i := slices.IndexFunc(d.Files, func(f hook.File) bool { return f.Path == p.File }); i >= 0 {
 			out.Source = d.Files[i].Source
 		}

@@ -4,20 +4,23 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
+	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/doctor"
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/explain"
 	"github.com/gpuhook/gpuhook/cmd/gpuhook/internal/page"
 	"github.com/gpuhook/gpuhook/spec"
 )
 
 type explainFlags struct {
-	bundle, container, door, shmSize string
-	pid                              int
-	image                            explain.Image
-	asJSON                           bool
+	bundle, container, shmSize string
+	via                        explain.EntryPoint
+	pid                        int
+	image                      explain.Image
+	asJSON                     bool
 }
 
 func explainCommand() *cobra.Command {
@@ -26,7 +29,8 @@ func explainCommand() *cobra.Command {
 		Use:   "explain --bundle DIR | --rootfs DIR | --container ID | --pid N",
 		Short: "Show what a container will get, or has got, and why",
 		Long: `Show the GPUs, libraries, nodes, headers and caches of a container, each with its
-reason, and which libcuda its loader opens. Nothing is changed.
+reason, and which libcuda its loader opens. For a container that has not started,
+also list each operation of the start, with owner and mode. Nothing is changed.
 
 The exit status is 1 if the start would be refused, or if a running container
 never got its GPUs or has lost them. A warning does not change it.`,
@@ -34,16 +38,8 @@ never got its GPUs or has lost them. A warning does not change it.`,
   sudo gpuhook explain --bundle /run/bundles/job
   gpuhook explain --rootfs ./rootfs -e NVIDIA_VISIBLE_DEVICES=0 --user 1000
   sudo gpuhook explain --pid 4242 --json | jq .loader`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return usageErrorf("say what %q is: put --container, --pid, --bundle or --rootfs before it", args[0])
-			}
-			return nil
-		},
+		Args: f.check,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := f.check(cmd); err != nil {
-				return err
-			}
 			result, err := f.run(cmd)
 			if err != nil {
 				return errors.New(spec.Printable(err.Error()))
@@ -61,12 +57,15 @@ never got its GPUs or has lost them. A warning does not change it.`,
 	flags.StringVarP(&f.image.User, "user", "u", "", "with --rootfs: the `USER`[:GROUP], by name or number")
 	flags.BoolVar(&f.image.ReadOnly, "read-only", false, "with --rootfs: the root is read-only")
 	flags.StringVar(&f.shmSize, "shm-size", "64m", "with --rootfs: the `SIZE` of /dev/shm")
-	flags.StringVar(&f.door, "via", "", "plan for the `DOOR` shim or hook; by default, what the bundle shows")
+	flags.StringVar((*string)(&f.via), "via", "", "plan for the `DOOR` shim or hook; by default, what the bundle shows")
 	flags.BoolVar(&f.asJSON, "json", false, "print JSON")
 	return cmd
 }
 
-func (f *explainFlags) check(cmd *cobra.Command) (err error) {
+func (f *explainFlags) check(cmd *cobra.Command, args []string) (err error) {
+	if len(args) > 0 {
+		return usageErrorf("say what %q is: put --container, --pid, --bundle or --rootfs before it", args[0])
+	}
 	subjects := 0
 	for _, given := range []bool{f.bundle != "", f.image.Rootfs != "", f.container != "", f.pid > 0} {
 		if given {
@@ -89,10 +88,10 @@ func (f *explainFlags) check(cmd *cobra.Command) (err error) {
 	if f.image.ShmSize, err = units.RAMInBytes(f.shmSize); err != nil {
 		return usageErrorf("--shm-size %q is not a size such as 2g", f.shmSize)
 	}
-	switch door := explain.Door(f.door); {
-	case door == "":
-	case door != explain.Shim && door != explain.Hook:
-		return usageErrorf("--via %q is neither shim nor hook", f.door)
+	switch {
+	case f.via == "":
+	case f.via != explain.Shim && f.via != explain.Hook:
+		return usageErrorf("--via %q is neither shim nor hook", f.via)
 	case f.bundle == "" && f.image.Rootfs == "":
 		return usageErrorf("--via goes only with --bundle or --rootfs")
 	}
@@ -102,9 +101,9 @@ func (f *explainFlags) check(cmd *cobra.Command) (err error) {
 func (f *explainFlags) run(cmd *cobra.Command) (*explain.Result, error) {
 	switch {
 	case f.bundle != "":
-		return explain.Bundle(f.bundle, explain.Door(f.door))
+		return explain.Bundle(f.bundle, f.via)
 	case f.image.Rootfs != "":
-		return explain.Rootfs(f.image, explain.Door(f.door))
+		return explain.Rootfs(f.image, f.via)
 	case f.container != "":
 		return explain.Container(cmd.Context(), f.container)
 	}
@@ -127,4 +126,31 @@ func writeDiagnosis(cmd *cobra.Command, result diagnosis, asJSON bool) (err erro
 		return errReported
 	}
 	return err
+}
+
+func doctorCommand() *cobra.Command {
+	var asJSON bool
+	var timeout time.Duration
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the host's driver, GPUs, settings and engines",
+		Long: `Check that this host can give containers a GPU, and print the command that fixes
+each thing that is wrong. Nothing is changed. Without root, it says what it
+could not see.
+
+The exit status is 1 if any finding is an error.`,
+		Example: `  sudo gpuhook doctor
+  gpuhook doctor --timeout 1m
+  sudo gpuhook doctor --json | jq '.findings[] | select(.level != "ok")'`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if timeout <= 0 {
+				return usageErrorf("--timeout must be more than 0")
+			}
+			return writeDiagnosis(cmd, doctor.Run(cmd.Context(), timeout), asJSON)
+		},
+	}
+	cmd.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "answer within this `TIME`, even if NVML or a daemon hangs")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
 }
