@@ -52,7 +52,7 @@ func (d Dir) within(name string, create bool, work func(dirfd int) error) error 
 	return work(int(dir.Fd()))
 }
 
-// read cuts a file that is too large short, which its checksum then shows.
+// read stops one byte past maxSize, so that the caller can tell a file that is too large.
 func (d Dir) read(name string) (data []byte, err error) {
 	err = d.within(name, false, func(dirfd int) error {
 		f, err := openTrusted(dirfd, name, unix.O_RDONLY, unix.S_IFREG)
@@ -165,8 +165,9 @@ func lock(dirfd int, name string, wait time.Duration) (*os.File, error) {
 	case err := <-locked:
 		if err != nil {
 			f.Close()
+			return nil, err
 		}
-		return f, err
+		return f, nil
 	case <-time.After(wait):
 		go func() {
 			<-locked

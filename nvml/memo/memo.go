@@ -47,7 +47,7 @@ func (d Dir) Load(name, key string, v any) bool {
 		return false
 	}
 	data, err := d.read(name)
-	if err != nil || len(data) < scopeAt || string(data[:sumAt]) != magic {
+	if err != nil || len(data) < scopeAt || len(data) > maxSize || string(data[:sumAt]) != magic {
 		return false
 	}
 	target := reflect.ValueOf(v).Elem()

@@ -91,6 +91,21 @@ func TestBadEntryIsIgnoredAndReplaced(t *testing.T) {
 	}
 }
 
+func TestEntryPastTheLimitIsIgnored(t *testing.T) {
+	d, file := stored(t)
+	data, err := encode("key", "")
+	must(t, err)
+	// The entry is sound, and one byte too large. The length of its string takes four bytes.
+	data = data[:len(data)-1]
+	n := maxSize + 1 - len(data) - 4
+	data = append(binary.AppendUvarint(data, uint64(n)), make([]byte, n)...)
+	binary.BigEndian.PutUint64(data[sumAt:], checksum(data[timeAt:]))
+	must(t, os.WriteFile(file, data, 0o600))
+	if d.Load("e", "key", new(string)) {
+		t.Error("loaded")
+	}
+}
+
 func TestBadDirectoryIsNotUsed(t *testing.T) {
 	link := func(p string) error { return errors.Join(os.Rename(p, p+"2"), os.Symlink(p+"2", p)) }
 	for name, c := range map[string]struct {
