@@ -1,15 +1,21 @@
 package spec
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/google/renameio/v2"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/tidwall/gjson"
+	"github.com/tidwall/sjson"
 )
 
 // Edits is what an entry point, such as the shim, adds to a spec. It is plain
@@ -92,3 +98,98 @@ func (b *Bundle) save() error {
 }
 
 const justWritten = 10 * time.Second
+
+// document edits JSON text in place. Its first error stops all later edits.
+type document struct {
+	raw []byte
+	err error
+}
+
+// checkKey refuses a path with a key that is repeated, or in another letter
+// case. A decoder takes the last of them, and an edit would go elsewhere.
+func checkKey(raw []byte, keys string) error {
+	value := gjson.ParseBytes(raw)
+	for name := range strings.SplitSeq(keys, ".") {
+		var next gjson.Result
+		for key, item := range value.ForEach {
+			if !strings.EqualFold(key.Str, name) {
+				continue
+			}
+			if key.Str != name || next.Exists() {
+				return fmt.Errorf("%s is repeated, or spelt in another letter case; write it once, as here", keys)
+			}
+			next = item
+		}
+		value = next
+	}
+	return nil
+}
+
+// CheckKeys returns an error if a key under which a request can stand is
+// repeated, or is in another letter case. Config follows runc, which takes the
+// last of them in any case. crun takes the first that is spelt exactly.
+// It is exported for gpuhook's own commands.
+func (b *Bundle) CheckKeys() error {
+	for _, key := range []string{"process.env", "mounts", "annotations", "hooks.prestart", "hooks.createRuntime", "hooks.createContainer"} {
+		if err := checkKey(b.raw, key); err != nil {
+			return fmt.Errorf("read bundle %s: %w", b.file, err)
+		}
+	}
+	return nil
+}
+
+func (d *document) set(key string, value []byte) {
+	if d.err == nil {
+		d.raw, d.err = sjson.SetRawBytes(d.raw, key, value)
+	}
+}
+
+// extend appends to the array at key, which may be missing.
+func extend[T any](d *document, key string, entries []T) {
+	if len(entries) == 0 {
+		return
+	}
+	list, err := json.Marshal(entries)
+	if d.err = cmp.Or(d.err, err, checkKey(d.raw, key)); d.err == nil && gjson.GetBytes(d.raw, key).IsArray() {
+		// To sjson, the index -1 is the place after the last entry.
+		key, list = key+".-1", list[1:len(list)-1]
+	}
+	d.set(key, list)
+}
+
+func (d *document) remove(key string, indexes []int) {
+	if len(indexes) == 0 {
+		return
+	}
+	var kept []string
+	for i, item := range gjson.GetBytes(d.raw, key).Array() {
+		if !slices.Contains(indexes, i) {
+			kept = append(kept, item.Raw)
+		}
+	}
+	d.set(key, []byte("["+strings.Join(kept, ",")+"]"))
+}
+
+// replaceShmOption changes an option of the last mount at /dev/shm. The mounts are the document's.
+func (d *document) replaceShmOption(mounts []specs.Mount, from, to string) {
+	for i, m := range slices.Backward(mounts) {
+		if path.Join("/", m.Destination) != "/dev/shm" {
+			continue
+		}
+		if at := slices.Index(m.Options, from); at >= 0 && from != "" {
+			d.set(fmt.Sprintf("mounts.%d.options.%d", i, at), gjson.AppendJSONString(nil, to))
+		}
+		return
+	}
+}
+
+// adopt makes an edited document the bundle's, unless an edit failed or the result cannot be read.
+func (b *Bundle) adopt(d document) error {
+	if d.err == nil {
+		d.err = b.parse(d.raw)
+	}
+	if d.err != nil {
+		return fmt.Errorf("edit spec: %w", d.err)
+	}
+	return nil
+}

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -40,4 +41,13 @@ func fitting(characters iter.Seq2[int, string], room int) (length int) {
 		length += len(character)
 	}
 	return length
+}
+
+// brief quotes an untrusted value for a message, cut to a readable length.
+func brief(value string) string {
+	const most = 120
+	if len(value) > most {
+		return fmt.Sprintf("%q...", value[:most])
+	}
+	return fmt.Sprintf("%q", value)
 }
