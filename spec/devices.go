@@ -29,33 +29,28 @@ func (p *parser) devices(grants []string) {
 	if mounted, _ := p.mountedIDs(); p.choose("mounts under "+deviceListDir, mounted) {
 		return
 	}
-	origin, ids := p.environmentDevices()
-	if len(ids) == 0 {
+	switch origin, ids := p.environmentDevices(); {
+	case len(ids) == 0:
 		if p.policy.RefuseIgnored && !p.policy.VolumeMounts && slices.ContainsFunc(p.bundle.Config.Mounts, isListed) {
 			p.ignore("the mounts under %s ask for devices, but [request] volume-mounts is off, so the container gets no GPU", deviceListDir)
 		}
 		if p.policy.RefuseIgnored && !p.policy.CDIAnnotations && !p.bundle.hasForeignGPUs() && len(p.annotatedDevices()) > 0 {
 			p.ignore("a cdi.k8s.io annotation asks for a GPU, but the engine has not resolved it and [request] cdi-annotations is off, so the container gets no GPU")
 		}
-		return
-	}
-	if slices.ContainsFunc(ids, func(id string) bool { return strings.EqualFold(id, "void") }) {
-		return
-	}
-	if !p.trustsEnvironment() && p.bundle.hasForeignGPUs() {
+	case slices.ContainsFunc(ids, func(id string) bool { return strings.EqualFold(id, "void") }):
+		// The container asks for nothing, not even the driver.
+	case p.trustsEnvironment():
+		if ids[0] == deviceListDir {
+			p.fail("%s points to a list of mounts, but there is none or it is not accepted: set volume-mounts = true under [request]", origin)
+		}
+		p.choose(origin, ids)
+	case p.bundle.hasForeignGPUs():
 		p.Ignored = append(p.Ignored, origin+" is ignored by [request] environment; the container keeps the GPUs of its CDI devices")
-		return
-	}
-	if !p.trustsEnvironment() {
+	default:
 		p.ignore("%s asks for %s, but [request] environment is %q on this host, so the container gets no GPU; "+
 			"ask for a CDI device such as nvidia.com/gpu=0, or set %s=void to ask for none",
 			origin, brief(strings.Join(ids, ",")), p.policy.Environment, visibleDevices)
-		return
 	}
-	if ids[0] == deviceListDir {
-		p.fail("%s points to a list of mounts, but there is none or it is not accepted: set volume-mounts = true under [request]", origin)
-	}
-	p.choose(origin, ids)
 }
 
 // grant takes the union of what the entry points granted, so "none" from one of
@@ -177,14 +172,9 @@ func (p *parser) environmentDevices() (origin string, ids []string) {
 }
 
 func (p *parser) trustsEnvironment() bool {
-	switch {
-	case p.policy.Environment == TrustAlways:
-		return true
-	case p.policy.Environment == TrustPrivileged && p.bundle.privileged():
-		return true
-	default:
-		return p.bundle.Namespace != "" && slices.Contains(p.policy.EnvironmentNamespaces, p.bundle.Namespace)
-	}
+	return p.policy.Environment == TrustAlways ||
+		p.policy.Environment == TrustPrivileged && p.bundle.privileged() ||
+		p.bundle.Namespace != "" && slices.Contains(p.policy.EnvironmentNamespaces, p.bundle.Namespace)
 }
 
 // extraDevices reads the requests for nodes other than GPUs.

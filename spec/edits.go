@@ -150,7 +150,8 @@ func extend[T any](d *document, key string, entries []T) {
 		return
 	}
 	list, err := json.Marshal(entries)
-	if d.err = cmp.Or(d.err, err, checkKey(d.raw, key)); d.err == nil && gjson.GetBytes(d.raw, key).IsArray() {
+	d.err = cmp.Or(d.err, err, checkKey(d.raw, key))
+	if d.err == nil && gjson.GetBytes(d.raw, key).IsArray() {
 		// To sjson, the index -1 is the place after the last entry.
 		key, list = key+".-1", list[1:len(list)-1]
 	}

@@ -25,12 +25,8 @@ type Facts struct {
 func (r Requirement) Check(have Facts) error {
 	var unmet string
 	for alternative := range strings.FieldsSeq(r.Expression) {
-		failed, terms := "", 0
-		for term := range strings.SplitSeq(alternative, ",") {
-			if term == "" {
-				continue
-			}
-			terms++
+		failed, terms := "", strings.FieldsFunc(alternative, func(c rune) bool { return c == ',' })
+		for _, term := range terms {
 			holds, err := evaluate(term, have)
 			if err != nil {
 				return fmt.Errorf("%.120s: malformed requirement %s: %w; NVIDIA_DISABLE_REQUIRE=1 skips the check", r.Variable, brief(term), err)
@@ -40,7 +36,7 @@ func (r Requirement) Check(have Facts) error {
 				break
 			}
 		}
-		if failed == "" && terms > 0 {
+		if failed == "" && len(terms) > 0 {
 			return nil
 		}
 		unmet = cmp.Or(unmet, failed)

@@ -101,11 +101,6 @@ func (p *parser) cache() {
 // ValidCacheName reports whether name can name a shared cache. It becomes part
 // of a host path, so it is a short plain word.
 func ValidCacheName(name string) bool {
-	for i, c := range name {
-		plain := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
-		if !plain && (i == 0 || c != '-' && c != '_') {
-			return false
-		}
-	}
-	return name != "" && len(name) <= 63
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	return name != "" && len(name) <= 63 && strings.Contains(plain, name[:1]) && strings.Trim(name, plain+"-_") == ""
 }
