@@ -47,15 +47,11 @@ func (s *session) identify(d gonvml.Device, g *nvml.GPU) (failure gonvml.Return)
 	if uuid, ret := d.GetUUID(); answered(ret) {
 		g.UUID = uuid
 	}
-	if s.has("nvmlDeviceGetMinorNumber") {
-		if minor, ret := d.GetMinorNumber(); answered(ret) {
-			g.Minor = minor
-		}
+	if minor, ret := ask(s, "nvmlDeviceGetMinorNumber", d.GetMinorNumber); answered(ret) {
+		g.Minor = minor
 	}
-	if s.has("nvmlDeviceGetPciInfo_v3") {
-		if info, ret := d.GetPciInfo(); answered(ret) {
-			g.PCIAddress = pciAddress(info)
-		}
+	if info, ret := ask(s, "nvmlDeviceGetPciInfo_v3", d.GetPciInfo); answered(ret) {
+		g.PCIAddress = pciAddress(info)
 	}
 	return failure
 }
@@ -83,34 +79,26 @@ func (s *session) describe(d gonvml.Device, g *nvml.GPU) (failure gonvml.Return)
 		return ret == gonvml.SUCCESS
 	}
 	g.Name = s.name(d)
-	if s.has("nvmlDeviceGetBrand") {
-		if brand, ret := d.GetBrand(); answered(ret) {
-			g.Brand = int(brand)
-		}
+	if brand, ret := ask(s, "nvmlDeviceGetBrand", d.GetBrand); answered(ret) {
+		g.Brand = int(brand)
 	}
 	if s.has("nvmlDeviceGetCudaComputeCapability") {
 		if major, minor, ret := d.GetCudaComputeCapability(); answered(ret) {
 			g.ComputeCapability = fmt.Sprintf("%d.%d", major, minor)
 		}
 	}
-	if s.has("nvmlDeviceGetMemoryInfo") {
-		if memory, ret := d.GetMemoryInfo(); answered(ret) {
-			g.MemoryBytes = memory.Total
-		}
+	if memory, ret := ask(s, "nvmlDeviceGetMemoryInfo", d.GetMemoryInfo); answered(ret) {
+		g.MemoryBytes = memory.Total
 	}
-	if s.has("nvmlDeviceGetPersistenceMode") {
-		if mode, ret := d.GetPersistenceMode(); answered(ret) {
-			g.Persistence = mode == gonvml.FEATURE_ENABLED
-		}
+	if mode, ret := ask(s, "nvmlDeviceGetPersistenceMode", d.GetPersistenceMode); answered(ret) {
+		g.Persistence = mode == gonvml.FEATURE_ENABLED
 	}
 	return failure
 }
 
 func (s *session) name(d gonvml.Device) string {
-	if s.has("nvmlDeviceGetName") {
-		if name, ret := d.GetName(); ret == gonvml.SUCCESS {
-			return name
-		}
+	if name, ret := ask(s, "nvmlDeviceGetName", d.GetName); ret == gonvml.SUCCESS {
+		return name
 	}
 	return ""
 }

@@ -22,7 +22,7 @@ import (
 const soname = "libnvidia-ml.so.1"
 
 // session is a loaded NVML. To call a function that it lacks ends the process,
-// so each call is preceded by has.
+// so each call is preceded by has, or goes through ask.
 type session struct {
 	file *dl.DynamicLibrary
 	api  gonvml.Interface
@@ -30,6 +30,14 @@ type session struct {
 
 func (s *session) has(symbols ...string) bool {
 	return !slices.ContainsFunc(symbols, func(name string) bool { return s.file.Lookup(name) != nil })
+}
+
+// ask runs a query that the library may lack. symbol is the function that the query calls.
+func ask[T any](s *session, symbol string, query func() (T, gonvml.Return)) (answer T, _ gonvml.Return) {
+	if !s.has(symbol) {
+		return answer, gonvml.ERROR_FUNCTION_NOT_FOUND
+	}
+	return query()
 }
 
 func (s *session) open(path string) (o survey.Opening) {
@@ -47,10 +55,8 @@ func (s *session) open(path string) (o survey.Opening) {
 		return survey.Opening{Failure: s.explain(ret, o.Library)}
 	}
 	// Unlike its successor, this call also answers on a host without libcuda.
-	if s.has("nvmlSystemGetCudaDriverVersion") {
-		if v, ret := s.api.SystemGetCudaDriverVersion(); ret == gonvml.SUCCESS {
-			o.CUDAVersion = fmt.Sprintf("%d.%d", v/1000, v%1000/10)
-		}
+	if v, ret := ask(s, "nvmlSystemGetCudaDriverVersion", s.api.SystemGetCudaDriverVersion); ret == gonvml.SUCCESS {
+		o.CUDAVersion = fmt.Sprintf("%d.%d", v/1000, v%1000/10)
 	}
 	return o
 }
@@ -142,11 +148,9 @@ func (s *session) version(file string) string {
 	if _, suffix, _ := strings.Cut(filepath.Base(file), ".so."); strings.Contains(suffix, ".") {
 		return suffix
 	}
-	if s.has("nvmlSystemGetNVMLVersion") {
-		if v, ret := s.api.SystemGetNVMLVersion(); ret == gonvml.SUCCESS {
-			_, v, _ = strings.Cut(v, ".") // CUDA's major version comes first.
-			return v
-		}
+	if v, ret := ask(s, "nvmlSystemGetNVMLVersion", s.api.SystemGetNVMLVersion); ret == gonvml.SUCCESS {
+		_, v, _ = strings.Cut(v, ".") // CUDA's major version comes first.
+		return v
 	}
 	return "unknown"
 }
