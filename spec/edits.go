@@ -3,6 +3,7 @@ package spec
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -36,25 +37,35 @@ type Edits struct {
 // Apply makes the edits in memory. Every byte outside the lists that it extends
 // stays as it is, and so does every entry in them, with one exception: the hook
 // that Docker's --gpus adds is dropped, since ours does that work.
-// Config is read anew from the result. After an error nothing has changed.
+// Config gets the same edits, and shares their pointers. After an error nothing has changed.
 func (b *Bundle) Apply(e Edits) error {
 	if e.Stage == "" {
 		return nil
 	}
 	doc := document{raw: b.raw}
+	// Config is edited along with the text, as the caller may have changed it, and decoding a large spec twice doubles its memory.
+	config := b.Config
+	process, hooks, linux, resources := *config.Process, *config.Hooks, *config.Linux, *config.Linux.Resources
+	config.Process, config.Hooks, config.Linux, linux.Resources = &process, &hooks, &linux, &resources
 	for _, stage := range stages {
-		for i, hook := range slices.Backward(b.hooksAt(stage)) {
+		list := listAt(&hooks, stage)
+		for i, hook := range slices.Backward(*list) {
 			if runs(hook, toolkitHookName) {
 				doc.remove("hooks."+string(stage), []int{i})
+				*list = slices.Concat((*list)[:i], (*list)[i+1:])
 			}
 		}
 	}
-	extend(&doc, "process.env", e.Env)
-	extend(&doc, "linux.devices", e.Devices)
-	extend(&doc, "linux.resources.devices", e.Rules)
-	extend(&doc, "hooks."+string(e.Stage), []specs.Hook{e.Hook})
-	doc.replaceShmOption(b.Config.Mounts, e.ShmSizeWas, e.ShmSize)
-	return b.adopt(doc)
+	extend(&doc, "process.env", &process.Env, e.Env)
+	extend(&doc, "linux.devices", &linux.Devices, e.Devices)
+	extend(&doc, "linux.resources.devices", &resources.Devices, e.Rules)
+	extend(&doc, "hooks."+string(e.Stage), listAt(&hooks, e.Stage), []specs.Hook{e.Hook})
+	config.Mounts = doc.replaceShmOption(config.Mounts, e.ShmSizeWas, e.ShmSize)
+	if err := doc.check(); err != nil {
+		return fmt.Errorf("edit spec: %w", err)
+	}
+	b.raw, b.Config = doc.raw, config
+	return nil
 }
 
 // Save replaces the bundle's file in one step, keeping its mode and owner.
@@ -144,18 +155,19 @@ func (d *document) set(key string, value []byte) {
 	}
 }
 
-// extend appends to the array at key, which may be missing.
-func extend[T any](d *document, key string, entries []T) {
+// extend appends to the array at key, which may be missing, and to list, which is that array decoded.
+func extend[T any](d *document, key string, list *[]T, entries []T) {
 	if len(entries) == 0 {
 		return
 	}
-	list, err := json.Marshal(entries)
+	added, err := json.Marshal(entries)
 	d.err = cmp.Or(d.err, err, checkKey(d.raw, key))
 	if d.err == nil && gjson.GetBytes(d.raw, key).IsArray() {
 		// To sjson, the index -1 is the place after the last entry.
-		key, list = key+".-1", list[1:len(list)-1]
+		key, added = key+".-1", added[1:len(added)-1]
 	}
-	d.set(key, list)
+	d.set(key, added)
+	*list = slices.Concat(*list, entries)
 }
 
 func (d *document) remove(key string, indexes []int) {
@@ -171,26 +183,29 @@ func (d *document) remove(key string, indexes []int) {
 	d.set(key, []byte("["+strings.Join(kept, ",")+"]"))
 }
 
-// replaceShmOption changes an option of the last mount at /dev/shm. The mounts are the document's.
-func (d *document) replaceShmOption(mounts []specs.Mount, from, to string) {
+// replaceShmOption changes an option of the last mount at /dev/shm. It returns mounts, which are the document's, with the same change.
+func (d *document) replaceShmOption(mounts []specs.Mount, from, to string) []specs.Mount {
 	for i, m := range slices.Backward(mounts) {
 		if path.Join("/", m.Destination) != "/dev/shm" {
 			continue
 		}
 		if at := slices.Index(m.Options, from); at >= 0 && from != "" {
 			d.set(fmt.Sprintf("mounts.%d.options.%d", i, at), gjson.AppendJSONString(nil, to))
+			mounts = slices.Clone(mounts)
+			mounts[i].Options = slices.Concat(m.Options[:at], []string{to}, m.Options[at+1:])
 		}
-		return
+		break
 	}
+	return mounts
 }
 
-// adopt makes an edited document the bundle's, unless an edit failed or the result cannot be read.
-func (b *Bundle) adopt(d document) error {
-	if d.err == nil {
-		d.err = b.parse(d.raw)
+// check returns the first error, or why the result could not be read again.
+func (d *document) check() error {
+	switch {
+	case d.err != nil:
+		return d.err
+	case !json.Valid(d.raw):
+		return errors.New("the result is not valid JSON")
 	}
-	if d.err != nil {
-		return fmt.Errorf("edit spec: %w", d.err)
-	}
-	return nil
+	return checkCounts(d.raw)
 }

@@ -43,7 +43,7 @@ func someEdits(minors ...int64) Edits {
 	return e
 }
 
-// checkConfig holds Config to what the text says.
+// checkConfig holds Config, which Apply edits by hand, to what the text says.
 func checkConfig(t *testing.T, b *Bundle) {
 	t.Helper()
 	var reread Bundle

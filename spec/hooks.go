@@ -35,14 +35,16 @@ func Hook(program string, stage Stage, grant []string) specs.Hook {
 	return specs.Hook{Path: program, Args: args, Env: []string{"LC_ALL=C", "GOMAXPROCS=1"}}
 }
 
-func (b *Bundle) hooksAt(stage Stage) []specs.Hook {
+func (b *Bundle) hooksAt(stage Stage) []specs.Hook { return *listAt(b.Config.Hooks, stage) }
+
+func listAt(hooks *specs.Hooks, stage Stage) *[]specs.Hook {
 	switch stage {
 	case Prestart:
-		return b.Config.Hooks.Prestart //nolint:staticcheck // Deprecated, but what Docker uses.
+		return &hooks.Prestart //nolint:staticcheck // Deprecated, but what Docker uses.
 	case CreateRuntime:
-		return b.Config.Hooks.CreateRuntime
+		return &hooks.CreateRuntime
 	}
-	return b.Config.Hooks.CreateContainer
+	return &hooks.CreateContainer
 }
 
 func runs(hook specs.Hook, name string) bool {

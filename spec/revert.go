@@ -55,7 +55,13 @@ func (b *Bundle) Revert() (bool, error) {
 			doc.remove("linux.resources.devices", lastIndexes(b.Config.Linux.Resources.Devices, r.Rules))
 			doc.remove("hooks."+string(stage), []int{i})
 			doc.replaceShmOption(b.Config.Mounts, r.ShmSize, r.ShmSizeWas)
-			return true, b.adopt(doc)
+			if doc.err == nil {
+				doc.err = b.parse(doc.raw)
+			}
+			if doc.err != nil {
+				return true, fmt.Errorf("edit spec: %w", doc.err)
+			}
+			return true, nil
 		}
 	}
 	return false, nil

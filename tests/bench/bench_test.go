@@ -111,7 +111,7 @@ func TestVerdicts(t *testing.T) {
 		},
 		{
 			name:   "the limit is on the added time, not the whole time",
-			wall:   samples{{warm, bare}: ms(50), {warm, shim}: ms(80), {warm, otherShim}: ms(80), {warm, hook}: ms(73), {warm, otherHook}: ms(70)},
+			wall:   samples{{warm, bare}: ms(60), {warm, shim}: ms(90), {warm, otherShim}: ms(90), {warm, hook}: ms(83), {warm, otherHook}: ms(80)},
 			rows:   []string{"the other build's 1.1 1 1.15 - MISSED by the hook"},
 			missed: 1,
 		},
