@@ -38,7 +38,10 @@ func TestOperationsHaveTheOwnersAndModesOfTheStart(t *testing.T) {
 						t.Errorf("%v lacks its access or its source", op)
 					}
 				case "mkdir", "mknod", "write", "mount-tmpfs", "chown":
-					planned[op.Path] = op.Owner + " " + op.Mode
+					// A simulated container's /proc has no directory of the driver's to mask.
+					if !strings.HasPrefix(op.Path, "/proc/") {
+						planned[op.Path] = op.Owner + " " + op.Mode
+					}
 				}
 			}
 			if planned["/etc/ld.so.cache"] == "" && !c.o.ReadOnlyRoot || planned["/.gpuhook"] == "" {
