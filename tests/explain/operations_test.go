@@ -37,6 +37,8 @@ func TestOperationsHaveTheOwnersAndModesOfTheStart(t *testing.T) {
 					if op.Access == "" || op.Detail == "" {
 						t.Errorf("%v lacks its access or its source", op)
 					}
+				case "bind-ours":
+					delete(planned, op.Path) // It covers the mount point.
 				case "mkdir", "mknod", "write", "mount-tmpfs", "chown":
 					// A simulated container's /proc has no directory of the driver's to mask.
 					if !strings.HasPrefix(op.Path, "/proc/") {
