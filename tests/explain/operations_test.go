@@ -28,7 +28,8 @@ func TestOperationsHaveTheOwnersAndModesOfTheStart(t *testing.T) {
 			planned := map[string]string{}
 			for _, op := range a.Operations {
 				need := map[bool]string{true: "required", false: "optional"}[op.Required]
-				a.says(strings.Join([]string{op.Action, need, op.Access, op.Owner, op.Mode, op.Path}, " "))
+				where := map[bool]string{true: "on the host:"}[op.OnHost]
+				a.says(strings.Join([]string{op.Action, need, op.Access, op.Owner, op.Mode, where, op.Path}, " "))
 				if len(op.Otherwise) > 0 && !strings.Contains(a.text, "\n    else "+op.Otherwise[0].Action+" ") {
 					t.Errorf("the fallback of %v is not indented in:\n%s", op, a.text)
 				}
