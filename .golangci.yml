@@ -120,7 +120,7 @@ linters:
         source: 'unix\.MountSetattr\([\w.]+, "", unix\.AT_EMPTY_PATH,'
       # mount(2) takes only paths, so it is given a descriptor's link in /proc.
       - linters: [forbidigo]
-        source: 'unix\.(Mount\((Source|""|from\.path\(\)), |Unmount\(|Statx\(fd, "",)([\w.]+\.path\(\)| unix\.AT_EMPTY_PATH)'
+        source: 'unix\.(Mount\((tmpfsSource|""|from\.path\(\)), |Unmount\(|Statx\(fd, "",)([\w.]+\.path\(\)| unix\.AT_EMPTY_PATH)'
 
 formatters:
   enable:
