@@ -100,7 +100,7 @@ func (h *Host) CDI(dryRun bool) (*CDI, error) {
 	if len(c.Devices) == 0 {
 		return nil, fmt.Errorf("no GPU can be used; %s", c.Omitted[0])
 	}
-	// No node is too many for "all", so there is nothing to check.
+	// Even a stale spec gives "all" no GPU that it should not have, so its entry lists no nodes to check.
 	c.add(program, "all", "", nil)
 	c.Devices[len(c.Devices)-1].Nodes = all
 	return c, nil
