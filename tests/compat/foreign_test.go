@@ -184,6 +184,27 @@ func TestForeignSpecMountsAFolder(t *testing.T) {
 		"libcuda.so.1 (libc6,x86-64) => "+multiarch+"/libcuda.so.1\nlibcuda.so.1 (libc6) => /opt/lib32/"+name)
 }
 
+func TestForeignSpecDoesWithoutASonameLink(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, simhost.Options{}, nil)
+	f := foreignSpec{"nvidia.com/gpu", multiarch, "nvidia-ctk hook", []string{"LC_ALL=C"}}
+	device := f.write(h, f.usualHooks()...) + "0"
+	version := h.machine.DriverVersion
+
+	b := h.inject(h.bundle(), device)
+	h.Sh(": >/tmp/empty")
+	b.Spec.Mounts = append(b.Spec.Mounts, specs.Mount{Type: "bind", Source: "/tmp/empty", Destination: multiarch + "/libnvcuvid.so.1", Options: []string{"bind"}})
+	h.contains(b.Sh(runc, "ldconfig -p"), multiarch+"/libnvcuvid.so."+version)
+
+	// The directory belongs to the host's root, whom the container lacks. So the mount points must be there.
+	b = h.inject(h.NewBundle(simhost.BundleOptions{ReadOnlyRoot: true, UserNamespace: true}), device)
+	for i := range b.Spec.Mounts {
+		b.Spec.Mounts[i].Options = slices.DeleteFunc(b.Spec.Mounts[i].Options, func(o string) bool { return strings.HasSuffix(o, "idmap") })
+	}
+	h.Sh("cd " + b.Rootfs + multiarch + "; for l in libcuda libnvidia-ml libnvidia-ptxjitcompiler libnvcuvid; do : >$l.so." + version + "; done; chown 0:0 .")
+	h.equal("libcuda", b.Sh(runc, loaded("libcuda.so.1")), f.hostFiles(h, "libcuda"))
+}
+
 func TestOtherForeignHooks(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, simhost.Options{}, func(m *simgpu.Machine) { m.ModifyDeviceFiles = true })

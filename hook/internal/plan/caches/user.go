@@ -35,7 +35,7 @@ func findAccount(t *layout.Layout) account {
 func lookupAccount(passwd []byte, uid uint32) account {
 	// The library takes any line for an entry, and a missing number for 0.
 	found, _ := user.ParsePasswdFilter(bytes.NewReader(passwd), func(u user.User) bool {
-		return u.Uid == int(uid) && !strings.HasPrefix(u.Name, "#") && (uid != 0 || u.Home != "")
+		return u.Uid == int(uid) && !strings.HasPrefix(u.Name, "#") && (uid != 0 || u.Home != "" || u.Shell != "")
 	})
 	if len(found) == 0 {
 		return account{uid: uid}

@@ -15,6 +15,12 @@ func TestTheFirstRealEntryOfAUserCounts(t *testing.T) {
 	}
 }
 
+func TestRootNeedsNoHome(t *testing.T) {
+	if got, want := lookupAccount([]byte("root:x:0:0:::/bin/sh\n"), 0), (account{known: true, name: "root"}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
 // Whatever an image's file holds, an account is made of its text, and is no comment.
 func FuzzPasswd(f *testing.F) {
 	f.Add(passwd, uint32(7))

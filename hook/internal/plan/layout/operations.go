@@ -35,15 +35,17 @@ func (l *Layout) Above(dir string) model.Ownership {
 // that are made like the directory above. An image that has given /usr/local to
 // a user expects to find all of it so.
 func (l *Layout) Inherited(dir string) (directory, file model.Ownership) {
-	above := l.Above(dir)
-	if !l.IDs.Has(above) {
-		return l.Process.User.WithMode(above.Mode), l.Process.Root.WithMode(0o644)
-	}
-	if above.Mode&model.Sticky != 0 {
+	switch above := l.Above(dir); {
+	// The container has no such owner. The process gets only a directory that it could have made itself.
+	case !l.IDs.Has(above) && l.Permits(l.Stat(dir), model.Write|model.Search):
+		return l.Process.User.WithMode(above.Mode), *l.AsRoot(0o644)
+	case !l.IDs.Has(above):
+		return *l.AsRoot(0o755), *l.AsRoot(0o644)
+	case above.Mode&model.Sticky != 0:
 		return above, above.WithMode(0o644)
+	default: // Whoever may replace a file may also write it.
+		return above, above.WithMode(0o644 | above.Mode&0o022)
 	}
-	// Whoever may replace a file may also write it.
-	return above, above.WithMode(0o644 | above.Mode&0o022)
 }
 
 // Link returns the operation for a link. Only one in DriverDir is required.
@@ -121,6 +123,6 @@ func (l *Layout) Operations() []*model.Operation {
 // Seal plans the last operations, which make each tmpfs read-only.
 func (l *Layout) Seal() {
 	for _, op := range l.tmpfs {
-		l.Append(model.Operation{Action: model.Seal, Path: op.Path, Needs: op.Path, OnFailure: model.OnFailure{Required: true}})
+		l.Append(model.Operation{Action: model.Seal, Path: op.Path, OnFailure: model.OnFailure{Required: true}})
 	}
 }

@@ -151,7 +151,10 @@ func (l Loader) linkSonames(files []model.DriverFile, compat []Library) (entries
 		info, listed := t.Stat(link), t.SameFile(link, file)
 		if t.Stat(path.Dir(link)).Place == model.Layer && link != f.Path && (!info.Exists || info.Size == 0 || t.Image.Readlink(link) != "") {
 			op := t.Link(link, target, "a name of "+f.Name)
-			if !t.Image.ReadOnly() {
+			// The cache depends on the link only if nothing that we can see would keep it from being made.
+			// In a user namespace, even root may be unable to write the directory.
+			writable := t.IDs.OwnUIDs == nil || t.Permits(t.Stat(path.Dir(link)), model.Write|model.Search)
+			if writable && !t.Image.ReadOnly() && info.Place == model.Layer {
 				op.Required, op.Context, listed = true, untold, true
 			}
 			t.Add(op)
