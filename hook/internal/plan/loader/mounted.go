@@ -50,6 +50,9 @@ func MountedDriver(t *layout.Layout, notes *model.Notes, dirs []string) *model.D
 				notes.Warn("loader-cache", "%v", err)
 				continue
 			}
+			if lib.Is32 && machine != t.HostArchitecture().For(true).Machine {
+				continue // It is for x32, or for another machine.
+			}
 			if slices.ContainsFunc(d.Files, func(other model.DriverFile) bool {
 				return other.Soname == lib.Soname && other.Is32 == lib.Is32 && path.Dir(other.Path) == path.Dir(lib.Path)
 			}) || !lib.Is32 && machine != cmp.Or(d.Machine, machine) {
