@@ -35,18 +35,17 @@ func ctkCommand() *cobra.Command {
 	return root
 }
 
-// restrict adds a flag that gpuhook accepts only with values that ask for what it
-// does anyway. The command checks such flags before it runs, the last one added first.
-func restrict(cmd *cobra.Command, name string, values []string, instead string) {
+// onlyValues adds a flag that gpuhook accepts where it asks for what gpuhook
+// does anyway, and returns the check.
+func onlyValues(cmd *cobra.Command, name, instead string, values ...string) func() error {
 	given := cmd.Flags().StringSlice(name, nil, "only "+strings.Join(values, " or ")+" is supported")
-	run := cmd.RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return func() error {
 		for _, value := range *given {
 			if !slices.Contains(values, value) {
 				return unsupported(fmt.Sprintf("--%s=%s", name, value), instead)
 			}
 		}
-		return run(cmd, args)
+		return nil
 	}
 }
 
@@ -65,10 +64,15 @@ func ctkConfigureCommand() *cobra.Command {
 		Short:   `Add the runtime "nvidia" to an engine's settings`,
 		Example: "  sudo nvidia-ctk runtime configure --runtime=containerd --set-as-default",
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return configure(cmd, []string{engine}, req) },
 	}
-	restrict(cmd, "config-source", []string{"file"}, "the engine's file is read")
-	restrict(cmd, "config-mode", []string{"config-file", "config"}, `for a hooks.d entry, run "gpuhook configure podman"`)
+	checkMode := onlyValues(cmd, "config-mode", `for a hooks.d entry, run "gpuhook configure podman"`, "config-file", "config")
+	checkSource := onlyValues(cmd, "config-source", "the engine's file is read", "file")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := cmp.Or(checkMode(), checkSource()); err != nil {
+			return err
+		}
+		return configure(cmd, []string{engine}, req)
+	}
 	aliases(cmd, map[string]string{
 		"nvidia-runtime-path": "runtime-path", "nvidia-set-as-default": "set-as-default", "cdi.enable": "cdi.enabled", "enable-cdi": "cdi.enabled",
 	})
@@ -89,11 +93,22 @@ func ctkGenerateCommand() *cobra.Command {
 	cmd.Example = "  sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
 	aliases(cmd, map[string]string{"discovery-mode": "mode", "cdi-vendor": "vendor", "cdi-class": "class"})
 	const atStart = "the driver is found when a container starts, so set this under [driver] in /etc/gpuhook/config.toml"
-	restrict(cmd, "dev-root", []string{"/"}, atStart)
-	restrict(cmd, "driver-root", []string{"/"}, atStart)
-	restrict(cmd, "class", []string{"gpu"}, "the kind is always nvidia.com/gpu")
-	restrict(cmd, "vendor", []string{"nvidia.com"}, "the kind is always nvidia.com/gpu")
-	restrict(cmd, "device-name-strategy", []string{"index", "uuid"}, "every device is named by index and by UUID")
-	restrict(cmd, "mode", []string{"auto", "nvml", "wsl", "csv"}, "leave it out: the kind of host is detected")
+	checks := []func() error{
+		onlyValues(cmd, "mode", "leave it out: the kind of host is detected", "auto", "nvml", "wsl", "csv"),
+		onlyValues(cmd, "device-name-strategy", "every device is named by index and by UUID", "index", "uuid"),
+		onlyValues(cmd, "vendor", "the kind is always nvidia.com/gpu", "nvidia.com"),
+		onlyValues(cmd, "class", "the kind is always nvidia.com/gpu", "gpu"),
+		onlyValues(cmd, "driver-root", atStart, "/"),
+		onlyValues(cmd, "dev-root", atStart, "/"),
+	}
+	generate := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		for _, check := range checks {
+			if err := check(); err != nil {
+				return err
+			}
+		}
+		return generate(cmd, args)
+	}
 	return cmd
 }
