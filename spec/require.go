@@ -25,8 +25,12 @@ type Facts struct {
 func (r Requirement) Check(have Facts) error {
 	var unmet string
 	for alternative := range strings.FieldsSeq(r.Expression) {
-		failed, terms := "", strings.FieldsFunc(alternative, func(c rune) bool { return c == ',' })
-		for _, term := range terms {
+		failed, terms := "", 0
+		for term := range strings.SplitSeq(alternative, ",") {
+			if term == "" {
+				continue
+			}
+			terms++
 			holds, err := evaluate(term, have)
 			if err != nil {
 				return fmt.Errorf("%.120s: malformed requirement %s: %w; NVIDIA_DISABLE_REQUIRE=1 skips the check", r.Variable, brief(term), err)
@@ -36,7 +40,7 @@ func (r Requirement) Check(have Facts) error {
 				break
 			}
 		}
-		if failed == "" && len(terms) > 0 {
+		if failed == "" && terms > 0 {
 			return nil
 		}
 		unmet = cmp.Or(unmet, failed)
@@ -78,19 +82,32 @@ func splitTerm(term string) (key, operator, value string) {
 
 func evaluate(term string, have Facts) (bool, error) {
 	key, operator, want := splitTerm(term)
-	if key == "brand" {
+	var fact string
+	switch key {
+	case "cuda":
+		fact = have.CUDA
+	case "driver":
+		fact = have.Driver
+	case "arch":
+		fact = have.Arch
+	case "brand":
 		if operator != "=" && operator != "!=" || want == "" {
 			return false, fmt.Errorf("%s takes = or != and a name", key)
 		}
 		return have.Brand == "" || strings.EqualFold(have.Brand, want) == (operator == "="), nil
-	}
-	fact, known := map[string]string{"cuda": have.CUDA, "driver": have.Driver, "arch": have.Arch}[key]
-	if !known {
+	default:
 		return false, fmt.Errorf("unknown key %s; the valid ones are cuda, driver, arch and brand", brief(key))
 	}
 	order := CompareVersions(fact, want)
-	holds, known := map[string]bool{"=": order == 0, "!=": order != 0, "<": order < 0, "<=": order <= 0, ">": order > 0, ">=": order >= 0}[operator]
-	if !known {
+	var holds bool
+	switch operator {
+	case "=", "!=":
+		holds = (order == 0) == (operator == "=")
+	case "<", ">=":
+		holds = (order < 0) == (operator == "<")
+	case ">", "<=":
+		holds = (order > 0) == (operator == ">")
+	default:
 		return false, fmt.Errorf("%s takes one of = != < <= > >= and a version, with no spaces", key)
 	}
 	if !validVersion(want) {

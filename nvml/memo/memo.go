@@ -13,6 +13,7 @@ import (
 	"hash/fnv"
 	"os"
 	"reflect"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -104,10 +105,12 @@ func encode(key string, v any) ([]byte, error) {
 	return data, nil
 }
 
+var bootID = sync.OnceValues(func() ([]byte, error) { return os.ReadFile("/proc/sys/kernel/random/boot_id") })
+
 // scope returns the bytes that tie an entry to this boot, type and key, and the
 // time since boot, which counts suspends and which nobody can set.
 func scope(key string, t reflect.Type) ([]byte, time.Duration, error) {
-	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	boot, err := bootID()
 	if err != nil {
 		return nil, 0, err
 	}
@@ -115,7 +118,7 @@ func scope(key string, t reflect.Type) ([]byte, time.Duration, error) {
 	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &now); err != nil {
 		return nil, 0, os.NewSyscallError("clock_gettime", err)
 	}
-	prefix := binary.BigEndian.AppendUint64(boot, checksum(appendShape(nil, t)))
+	prefix := binary.BigEndian.AppendUint64(bytes.Clone(boot), checksum(appendShape(nil, t)))
 	prefix = binary.BigEndian.AppendUint64(prefix, uint64(len(key)))
 	return append(prefix, key...), time.Duration(now.Nano()), nil
 }

@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gpuhook/gpuhook/internal/timed"
+
 	"github.com/sirupsen/logrus"
 
 	"github.com/gpuhook/gpuhook/spec"
@@ -40,16 +42,11 @@ func (d *destination) attempt(write func()) {
 	if !d.writing.TryLock() {
 		return
 	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	timed.Call(writeTimeout, func() any {
 		defer d.writing.Unlock()
 		write()
-	}()
-	select {
-	case <-done:
-	case <-time.After(writeTimeout):
-	}
+		return nil
+	})
 }
 
 func (d *destination) appendTo(file string, record []byte) {

@@ -127,6 +127,9 @@ func Plan(log *logrus.Entry, plan *hook.Plan) {
 		}
 		log.Infof("driver %s, capabilities %s, GPUs [%s]", plan.DriverVersion, strings.Join(plan.Request.Capabilities, ","), strings.Join(uuids, " "))
 	}
+	if !log.Logger.IsLevelEnabled(logrus.DebugLevel) {
+		return
+	}
 	Notes(log, logrus.DebugLevel, "skipped ", plan.Skipped)
 	var steps []string
 	for _, s := range plan.Steps {

@@ -19,8 +19,13 @@ import (
 // allowV1 adds one rule for each device. In a cgroup that allows by default,
 // the kernel only removes a denial of that very device.
 func allowV1(dir string, devices []Device) error {
+	f, err := os.OpenFile(dir+"/devices.allow", os.O_WRONLY, 0)
+	if err != nil {
+		return fmt.Errorf("%w; %s", err, useShim)
+	}
+	defer f.Close()
 	for _, d := range devices {
-		err := write(dir+"/devices.allow", "c "+d.String()+" rw")
+		_, err := f.WriteString("c " + d.String() + " rw")
 		if errors.Is(err, unix.EPERM) {
 			return fmt.Errorf("allow device %s: %w: a parent cgroup denies it, or the hook lacks CAP_SYS_ADMIN", d, unix.EPERM)
 		}
